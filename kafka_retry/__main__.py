@@ -1,0 +1,3 @@
+from kafka_retry.cli import main
+
+main()

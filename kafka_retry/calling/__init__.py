@@ -1,0 +1,1 @@
+"""What happens in the caller's process: the decorator, nested calls, and submits."""

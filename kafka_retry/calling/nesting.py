@@ -1,0 +1,103 @@
+"""One failure makes one task, however many decorated calls it passes through."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Self
+
+from kafka_retry.calling.sender import Sender
+from kafka_retry.core.errors import NotScheduled, mark
+from kafka_retry.core.event import DEAD, Event
+from kafka_retry.handlers.attempt import Attempt, running
+from kafka_retry.handlers.diagnostics import led_to
+from kafka_retry.handlers.handler import Handler
+
+
+@dataclass(slots=True)
+class Failure:
+    """A failed call that has yet to be stored."""
+
+    sender: Sender
+    handler: Handler
+    error: BaseException
+    event: Event | None  # none if the arguments cannot be stored
+    why_not: str = ""
+
+
+class Frame(Attempt):
+    """A running attempt, which keeps the failures of the calls inside it until it ends.
+
+    Those calls may run on other threads and outlive it. No lock is needed: an inner call
+    appends and then looks at `_ended`, the outer sets `_ended` and then pops, and each failure
+    is popped once.
+    """
+
+    __slots__ = ("_ended", "_kept", "_outer", "_token")
+
+    def __init__(self, task_id: str, number: int, key: str | Callable[[], str]) -> None:
+        super().__init__(task_id, number, key)
+        self._kept: list[Failure] = []
+        self._ended = False
+
+    def __enter__(self) -> Self:
+        self._outer = running.get()
+        self._token = running.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended = True
+        running.reset(self._token)
+
+    def to_store(
+        self, covered_by: BaseException | None = None, own: Failure | None = None
+    ) -> list[Failure]:
+        """The failures to store now that this attempt is over; others pass to the outer call.
+
+        `covered_by` is the error that this attempt's own task exists for.
+        """
+        if not (self._kept or own):
+            return []
+        kept = self._take_kept()
+        if covered_by is not None:
+            kept = [failure for failure in kept if not led_to(failure.error, covered_by)]
+        if own:
+            kept.append(own)
+        outer = self._outer
+        if not isinstance(outer, Frame):
+            return kept
+        outer._kept += kept
+        return outer._take_kept() if outer._ended else []
+
+    def _take_kept(self) -> list[Failure]:
+        taken = []
+        try:
+            while self._kept:
+                taken.append(self._kept.pop())
+        except IndexError:
+            pass
+        return taken[::-1]
+
+
+def store(failures: list[Failure], began: float | None = None) -> None:
+    """Store all that can be stored, and then raise `NotScheduled` for the first that could not."""
+    refused = [
+        (failure.sender.refusal(failure.handler.name, failure.why_not), failure.error)
+        for failure in failures
+        if not failure.event
+    ]
+    for sender, same_app in groupby(failures, lambda failure: failure.sender):
+        stored = [(failure, failure.event) for failure in same_app if failure.event]
+        if not stored:
+            continue
+        try:
+            sender.send([event for _, event in stored], began)
+        except NotScheduled as refusal:
+            refused.append((refusal, stored[0][0].error))
+            continue
+        for failure, event in stored:
+            fate = "is a dead letter" if event["kind"] == DEAD else "will be retried"
+            note = f"kafka-retry: {event['handler']} {fate} as task {event['task_id']}"
+            mark(failure.error, event["task_id"], note)
+            failure.handler.metrics.record(event)
+    if refused:
+        raise refused[0][0] from refused[0][1]

@@ -1,0 +1,71 @@
+"""An app's way out: it stores events, and says `NotScheduled` when it cannot."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+from kafka_retry.core.errors import NotScheduled, Unavailable
+from kafka_retry.core.event import CALLER, DEAD, Event
+from kafka_retry.kafka.publisher import KafkaPublisher, Publisher
+from kafka_retry.observe.metrics import NOT_SCHEDULED
+from kafka_retry.settings import Settings
+from kafka_retry.wire.records import Write, writes_for
+
+
+class Sender:
+    """The testing helper swaps its publisher and its clock."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.publisher: Publisher = KafkaPublisher(settings)
+        self.clock: Callable[[], float] = time.time
+
+    def configure(self, settings: Settings) -> None:
+        self.publisher.close()
+        self.settings, self.publisher = settings, KafkaPublisher(settings)
+
+    def send(self, events: Sequence[Event], began: float | None = None) -> None:
+        """Return once Kafka has them all. The timeout counts from the monotonic time `began`."""
+        topics, now = self.settings.topics, self.clock()
+        awaited: list[Write] = []
+        history: list[Write] = []
+        for event in events:
+            event["actor"] = CALLER
+            task, record = writes_for(event, topics, now)
+            awaited.append(task)
+            # A worker will write the history again, unless the task never reaches one.
+            (awaited if event["kind"] == DEAD else history).append(record)
+        deadline = (began or time.monotonic()) + self.settings.publish_timeout
+        try:
+            self.publisher.publish(awaited, deadline)
+        except Unavailable as error:
+            why = f"Kafka did not confirm the write to {error}"
+            raise self.refusal(events[0]["handler"], why, [e["task_id"] for e in events]) from None
+        self.publisher.publish_later(history)
+
+    def refusal(self, handler: str, why: str, task_ids: Sequence[str] = ()) -> NotScheduled:
+        NOT_SCHEDULED.labels(self.settings.namespace, handler).inc(len(task_ids) or 1)
+        return NotScheduled(f"{handler} is not scheduled: {why}", task_ids)
+
+
+async def off_loop(store: Callable[..., None], *args: object) -> None:
+    """Run `store(*args, began)` on a thread. It finishes even if the caller is cancelled."""
+    began = time.monotonic()
+    try:
+        stored = _threads().submit(store, *args, began)
+    except RuntimeError:  # the interpreter is exiting, and starts no more work on threads
+        store(*args, began)
+    else:
+        await asyncio.shield(asyncio.wrap_future(stored))
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    """Not the loop's own pool, which a Kafka outage would fill."""
+    return ThreadPoolExecutor(32, "kafka-retry-send")
+
+
+os.register_at_fork(after_in_child=_threads.cache_clear)

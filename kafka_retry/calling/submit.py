@@ -1,0 +1,177 @@
+"""Handing a task to the workers without running it here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar
+
+from kafka_retry.calling.sender import Sender, off_loop
+from kafka_retry.core.durations import MAX_DELAY, Duration, parse_duration
+from kafka_retry.core.errors import NotScheduled
+from kafka_retry.core.event import Event, new_task
+from kafka_retry.core.rules import parse_rule
+from kafka_retry.handlers.arguments import Args, Kwargs, Unstorable, capture
+from kafka_retry.handlers.handler import Handler
+from kafka_retry.wire.ids import new_id
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+
+# A batch is sent in parts of this size, so its memory does not depend on its length.
+_PART_TASKS = 5000
+_PART_BYTES = 8 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """When a submitted task is first due, and the rule that it follows after that."""
+
+    delay: float = 0.0
+    at: float = 0.0
+    rule: str = ""
+
+    @classmethod
+    def of(
+        cls, sender: Sender, delay: Duration | None, at: datetime | None, rule: str | None
+    ) -> Self:
+        if at is not None:
+            if delay is not None:
+                raise ValueError("give delay or at, not both")
+            if not isinstance(at, datetime) or at.utcoffset() is None:
+                raise ValueError("at takes a datetime with a time zone")
+            if at.timestamp() > sender.clock() + MAX_DELAY:
+                raise ValueError(f"at is more than 366 days ahead: {at}")
+        return cls(
+            0.0 if delay is None else parse_duration(delay),
+            0.0 if at is None else at.timestamp(),
+            "" if rule is None else parse_rule(rule, sender.settings.timezone).text,
+        )
+
+    def new_task(self, sender: Sender, name: str, key: str, dump: Callable[[], str]) -> Event:
+        if not sender.settings.enabled:
+            raise sender.refusal(name, "kafka-retry is switched off")
+        try:
+            arguments = dump()
+        except Unstorable as why:
+            raise sender.refusal(name, str(why)) from None
+        now = sender.clock()
+        task = new_task(new_id(), name, key, arguments, now)
+        task["due_at"] = max(now + self.delay, self.at)
+        task["rule"] = self.rule
+        return task
+
+
+class Submitter(Generic[P]):
+    def __init__(self, sender: Sender, handler: Handler, schedule: Schedule | None = None) -> None:
+        self._sender, self._handler = sender, handler
+        self._schedule = schedule or Schedule()
+
+    def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        """Store a task, and return its id once Kafka has acknowledged it."""
+        task = self._task(args, kwargs)
+        self._sender.send([task])
+        return task["task_id"]
+
+    async def asubmit(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        """As `submit`, without blocking the event loop."""
+        task = self._task(args, kwargs)
+        await off_loop(self._sender.send, [task])
+        return task["task_id"]
+
+    def batch(self) -> "Batch[P]":
+        """A context for many submits. All are acknowledged when it ends without an error."""
+        return Batch(self._sender, self._task)
+
+    def options(
+        self, *, delay: Duration | None = None, at: datetime | None = None, rule: str | None = None
+    ) -> "Submitter[P]":
+        """The same handler, with a first due time or a rule for the tasks submitted through it."""
+        mine, given = self._schedule, Schedule.of(self._sender, delay, at, rule)
+        when = mine if delay is None and at is None else given
+        schedule = Schedule(when.delay, when.at, given.rule or mine.rule)
+        return Submitter(self._sender, self._handler, schedule)
+
+    def _task(self, args: Args, kwargs: Kwargs) -> Event:
+        handler = self._handler
+        values = handler.arguments.bind(*capture(args, kwargs))
+        key = handler.key_of(args, kwargs)
+        return self._schedule.new_task(
+            self._sender, handler.name, key, lambda: handler.arguments.dump(values)
+        )
+
+
+class Batch(Generic[P]):
+    """For one thread or coroutine. `NotScheduled.task_ids` lists what is unconfirmed."""
+
+    def __init__(self, sender: Sender, new_task: Callable[[Args, Kwargs], Event]) -> None:
+        self._sender, self._new_task = sender, new_task
+        self._part: list[Event] = []
+        self._bytes = 0
+        self._open = False
+        self._refusal: NotScheduled | None = None
+
+    def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        task_id, full = self._add(args, kwargs)
+        if full:
+            self._send(self._take_part())
+        return task_id
+
+    async def asubmit(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        task_id, full = self._add(args, kwargs)
+        if full:
+            await off_loop(self._send, self._take_part())
+        return task_id
+
+    def __enter__(self) -> Self:
+        self._open = True
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        # After an error too: the caller has been given these tasks' ids.
+        self._open = False
+        self._send(self._take_part())
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, *_: Any) -> None:
+        self._open = False
+        await off_loop(self._send, self._take_part())
+
+    def _add(self, args: Args, kwargs: Kwargs) -> tuple[str, bool]:
+        if not self._open:
+            raise RuntimeError("a batch takes tasks only inside its `with` block")
+        if self._refusal:
+            raise self._refusal
+        self._part.append(task := self._new_task(args, kwargs))
+        self._bytes += len(task["arguments"])
+        return task["task_id"], len(self._part) >= _PART_TASKS or self._bytes >= _PART_BYTES
+
+    def _take_part(self) -> list[Event]:
+        part, self._part, self._bytes = self._part, [], 0
+        return part
+
+    def _send(self, part: list[Event], began: float | None = None) -> None:
+        """A refusal is raised again at the end, so that catching it cannot hide a lost part."""
+        if self._refusal:
+            raise self._refusal
+        try:
+            if part:
+                self._sender.send(part, began)
+        except NotScheduled as refusal:
+            self._refusal = refusal
+            raise
+
+
+class Retrying(Protocol[P, R_co]):
+    """A decorated function, for type checkers."""
+
+    __name__: str
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+    def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> str: ...
+    async def asubmit(self, /, *args: P.args, **kwargs: P.kwargs) -> str: ...
+    def batch(self) -> Batch[P]: ...
+    def options(
+        self, *, delay: Duration | None = None, at: datetime | None = None, rule: str | None = None
+    ) -> Submitter[P]: ...

@@ -1,0 +1,173 @@
+"""The long-running commands: `worker` and `sink`."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from importlib import import_module
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kafka_retry.cli.options import (
+    Database,
+    LogLevel,
+    MetricsPort,
+    Namespace,
+    Servers,
+    settings_for,
+)
+from kafka_retry.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from kafka_retry.app import RetryApp
+    from kafka_retry.settings import Settings
+
+_SINK_CATCH_UP = 3.0
+_SINK_CATCH_UP_ONCE = 600.0
+
+
+def worker(
+    path: Annotated[str, typer.Argument(metavar="MODULE:APP", help="As in billing.tasks:app.")],
+    once: Annotated[bool, typer.Option("--once", help="Run what is due now, then exit.")] = False,
+    sink: Annotated[bool, typer.Option("--sink", help="Also write history.")] = False,
+    concurrency: Annotated[int | None, typer.Option(help="Attempts at once, a handler.")] = None,
+    bootstrap_servers: Servers = None,
+    database_url: Database = None,
+    metrics_port: MetricsPort = None,
+    log_level: LogLevel = "info",
+) -> None:
+    """Run an app's tasks as they come due."""
+    from kafka_retry.worker.loop import Worker
+
+    app = load_app(path)
+    given = {
+        "bootstrap_servers": bootstrap_servers,
+        "database_url": database_url,
+        "metrics_port": metrics_port,
+        "concurrency": concurrency,
+        "async_concurrency": concurrency,
+    }
+    app.configure(**{name: value for name, value in given.items() if value is not None})
+    runner = Worker(app, once=once)
+    _observe(app.settings, log_level)
+    stop_on_signal(runner.stop, app.settings.drain + sink * _SINK_CATCH_UP)
+    catch_up = _SINK_CATCH_UP_ONCE if once else _SINK_CATCH_UP
+    with _sink_beside(app.settings, runner.stop, catch_up) if sink else nullcontext():
+        attempts = runner.run()
+        app.sender.publisher.close()
+    if once:
+        typer.echo(f"Attempts made: {attempts}")
+
+
+def sink(
+    namespace: Namespace = None,
+    bootstrap_servers: Servers = None,
+    database_url: Database = None,
+    metrics_port: MetricsPort = None,
+    log_level: LogLevel = "info",
+) -> None:
+    """Write every task and attempt to the database."""
+    from kafka_retry.db.sink import Sink
+
+    settings = settings_for(
+        namespace,
+        bootstrap_servers=bootstrap_servers,
+        database_url=database_url,
+        metrics_port=metrics_port,
+    )
+    runner = Sink(settings)
+    _observe(settings, log_level)
+    stop_on_signal(runner.stop, _SINK_CATCH_UP)
+    runner.prepare()
+    runner.run()
+
+
+def load_app(path: str) -> "RetryApp":
+    from kafka_retry.app import RetryApp
+
+    module_name, _, attribute = path.partition(":")
+    if not all(part.isidentifier() for part in (*module_name.split("."), attribute)):
+        raise ConfigError(f"bad app path {path!r}: write MODULE:APP, as in billing.tasks:app")
+    sys.path.insert(0, os.getcwd())
+    try:
+        module = import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"cannot import {module_name!r}: {error}") from None
+    if not isinstance(app := getattr(module, attribute, None), RetryApp):
+        raise ConfigError(f"bad app path {path!r}: {module_name} has no RetryApp {attribute!r}")
+    return app
+
+
+def stop_on_signal(stop: Callable[[], None], drain: float) -> None:
+    """SIGTERM or Ctrl+C stops cleanly. A second one, or the deadline, ends the process."""
+    from kafka_retry.worker.background import LEAVE_TIMEOUT
+
+    def give_up(*_: object) -> None:
+        os.write(2, b"error: stopped before all was committed; recent attempts may repeat\n")
+        os._exit(1)
+
+    def on_signal(*_: object) -> None:
+        for number in signal.SIGTERM, signal.SIGINT:
+            signal.signal(number, give_up)
+        stop()
+
+    def watch() -> None:
+        # Python's handlers wait for the main thread, which may be stuck in a call to Kafka.
+        while os.read(woken, 1)[0] not in (signal.SIGTERM, signal.SIGINT):
+            pass
+        stop()
+        threading.Event().wait(drain + LEAVE_TIMEOUT)
+        give_up()
+
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake)
+    os.register_at_fork(after_in_child=_default_signals)
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, on_signal)
+    threading.Thread(target=watch, name="kafka-retry-deadline", daemon=True).start()
+
+
+def _default_signals() -> None:
+    """A signal to a handler's child process must not stop the worker."""
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _observe(settings: "Settings", log_level: str) -> None:
+    from kafka_retry.observe.logs import log_to_stderr
+    from kafka_retry.observe.metrics import serve_metrics
+
+    log_to_stderr(log_level)
+    if settings.metrics_port is not None:
+        serve_metrics(settings.metrics_host, settings.metrics_port)
+
+
+@contextmanager
+def _sink_beside(
+    settings: "Settings", stop_worker: Callable[[], None], catch_up: float
+) -> Iterator[None]:
+    """A sink on a thread. A database that is down delays it, and not the worker."""
+    from kafka_retry.db.sink import Sink
+
+    sink = Sink(settings)
+    failures: list[Exception] = []
+
+    def serve() -> None:
+        try:
+            sink.run()
+        except Exception as error:
+            failures.append(error)
+            stop_worker()
+
+    thread = threading.Thread(target=serve, name="kafka-retry-sink", daemon=True)
+    thread.start()
+    yield
+    sink.stop(catch_up)
+    thread.join(catch_up + 2)
+    if failures:
+        raise failures[0]

@@ -1,0 +1,1 @@
+"""The rules of the system, with no I/O and no clock."""

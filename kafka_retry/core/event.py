@@ -1,0 +1,119 @@
+"""The one record that the system passes around. schemas/event.avsc describes each field."""
+
+from typing import Final, TypedDict
+from zlib import crc32
+
+# Kinds: what became of the task.
+SUBMITTED: Final = "submitted"
+RETRYING: Final = "retrying"
+SUCCEEDED: Final = "succeeded"
+DEAD: Final = "dead"
+REPLAYED: Final = "replayed"
+
+# Outcomes, with SUCCEEDED: how an attempt ended. An event that reports no attempt has none.
+FAILED: Final = "failed"
+TIMED_OUT: Final = "timed_out"
+GAVE_UP: Final = "gave_up"
+NOT_RETRYABLE: Final = "not_retryable"
+
+# Statuses, with SUCCEEDED and DEAD: where a task stands.
+WAITING: Final = "waiting"
+STATUSES = WAITING, SUCCEEDED, DEAD
+
+# The actor of an event whose history write nobody waited for.
+CALLER: Final = "caller"
+
+MAX_NAME_LENGTH = 200
+MAX_KEY_LENGTH = 255
+MAX_ARGUMENT_BYTES = 900_000  # leaves room for diagnostics under Kafka's default of 1 MiB
+
+
+class Event(TypedDict):
+    """A plain dict, because that is what the Avro library reads and writes fastest."""
+
+    task_id: str
+    handler: str
+    key: str
+    lane: str
+    created_at: float
+    event_id: str
+    kind: str
+    at: float
+    generation: int
+    attempt: int
+    step: int
+    due_at: float
+    rule: str
+    deadline: float
+    lease_until: float
+    arguments: str
+    secrets: str
+    raw: bytes
+    started_at: float
+    duration: float
+    lateness: float
+    outcome: str
+    error_type: str
+    error_message: str
+    traceback: str
+    host: str
+    reason: str
+    actor: str
+    extra: dict[str, str]
+
+
+def new_task(task_id: str, handler: str, key: str, arguments: str, now: float) -> Event:
+    """A task that has not run yet, and is due now."""
+    return {
+        "task_id": task_id,
+        "handler": handler,
+        "key": key,
+        "lane": "",
+        "created_at": now,
+        "event_id": task_id,
+        "kind": SUBMITTED,
+        "at": now,
+        "generation": 0,
+        "attempt": 0,
+        "step": 0,
+        "due_at": now,
+        "rule": "",
+        "deadline": 0.0,
+        "lease_until": 0.0,
+        "arguments": arguments,
+        "secrets": "",
+        "raw": b"",
+        "started_at": 0.0,
+        "duration": 0.0,
+        "lateness": 0.0,
+        "outcome": "",
+        "error_type": "",
+        "error_message": "",
+        "traceback": "",
+        "host": "",
+        "reason": "",
+        "actor": "",
+        "extra": {},
+    }
+
+
+def status_of(event: Event) -> str:
+    return event["kind"] if event["kind"] in STATUSES else WAITING
+
+
+def version_of(event: Event) -> int:
+    """A task is as its event with the highest version says. Success beats everything."""
+    kind = event["kind"]
+    return (
+        (kind == SUCCEEDED) << 62
+        | min(event["generation"], 2**16 - 1) << 46
+        | (kind == DEAD) << 45
+        | min(event["attempt"], 2**27 - 1) << 18
+        | crc32(event["event_id"].encode()) >> 14  # settles a tie between repeated runs
+    )
+
+
+def clip(text: str, limit: int) -> str:
+    """At most `limit` characters, without the lone surrogates that UTF-8 cannot hold."""
+    text = text[:limit]
+    return text if text.isascii() else text.encode(errors="replace").decode()

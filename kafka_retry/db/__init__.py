@@ -1,0 +1,1 @@
+"""History in a database: a projection of the history topic."""

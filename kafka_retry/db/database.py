@@ -1,0 +1,86 @@
+"""Connecting to the database, and keeping its schema current."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, Engine, create_engine, event, exc, make_url
+
+from kafka_retry.core.errors import ConfigError, Unavailable
+
+# Not `alembic_version`, which belongs to the user's own migrations.
+VERSION_TABLE = "kafka_retry_version"
+
+# URLs that name no driver get the one that our extras install.
+_DRIVERS = {
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mariadb+pymysql",
+}
+# Several sinks may start at once.
+_MIGRATION_LOCKS = {
+    "postgresql": "SELECT pg_advisory_xact_lock(hashtext('kafka_retry_migration'))",
+    "mysql": "SELECT GET_LOCK('kafka_retry_migration', 3600)",
+    "sqlite": "BEGIN IMMEDIATE",
+}
+
+
+def connect(url: str) -> Engine:
+    try:
+        parsed = make_url(url)
+        parsed = parsed.set(drivername=_DRIVERS.get(parsed.drivername, parsed.drivername))
+        engine = create_engine(parsed, pool_pre_ping=True, hide_parameters=True)
+    except (exc.ArgumentError, ValueError):  # whose text may hold the password
+        example = "postgresql://user:password@host/name"
+        raise ConfigError(f"bad setting database_url: write it as in {example}") from None
+    except ImportError as error:
+        raise ConfigError(
+            f"database_url needs the driver {error.name}: install the postgresql or mysql extra"
+        ) from None
+    if family(engine) not in _MIGRATION_LOCKS:
+        raise ConfigError("bad setting database_url: use SQLite, PostgreSQL, MySQL or MariaDB")
+    if family(engine) == "sqlite":
+        event.listen(engine, "connect", _prepare_sqlite)
+    return engine
+
+
+def family(database: Engine | Connection) -> str:
+    return database.dialect.name.replace("mariadb", "mysql")
+
+
+@contextmanager
+def transaction(engine: Engine) -> Iterator[Connection]:
+    """A transaction whose failure comes out as `Unavailable`, in one line."""
+    try:
+        with engine.begin() as connection:
+            yield connection
+    except exc.DBAPIError as error:
+        raise Unavailable(f"database: {first_line(error)}") from error
+
+
+def first_line(error: exc.DBAPIError) -> str:
+    return str(error.orig).strip().partition("\n")[0]
+
+
+def migrate(engine: Engine) -> None:
+    from alembic import command, config, util
+
+    settings = config.Config()
+    scripts = str(Path(__file__).with_name("migrations"))
+    settings.set_main_option("script_location", scripts.replace("%", "%%"))
+    try:
+        with transaction(engine) as connection:
+            connection.exec_driver_sql(_MIGRATION_LOCKS[family(engine)])
+            settings.attributes["connection"] = connection
+            command.upgrade(settings, "head")
+    except util.CommandError as error:
+        raise ConfigError(f"the database is from a newer kafka-retry: {error}") from None
+    finally:
+        engine.dispose()  # MySQL's lock lasts as long as its connection
+
+
+def _prepare_sqlite(connection: Any, _: object) -> None:
+    connection.execute("PRAGMA busy_timeout = 30000")
+    connection.execute("PRAGMA journal_mode = WAL")  # so that readers never block the sink

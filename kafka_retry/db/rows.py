@@ -1,0 +1,86 @@
+"""Events as rows. Applying them twice, or in any order, gives the same tables."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from kafka_retry.core.event import (
+    MAX_KEY_LENGTH,
+    MAX_NAME_LENGTH,
+    SUBMITTED,
+    SUCCEEDED,
+    Event,
+    status_of,
+    version_of,
+)
+from kafka_retry.handlers.diagnostics import MAX_MESSAGE_LENGTH, MAX_TRACEBACK_LENGTH
+
+Row = tuple[Any, ...]  # in the order of the table's columns
+
+
+def task_rows(namespace: str, events: Iterable[Event]) -> list[Row]:
+    """One row a task, sorted so that concurrent sinks take their locks in the same order."""
+    latest: dict[str, tuple[int, Event]] = {}
+    for event in events:
+        rank, task_id = version_of(event), event["task_id"]
+        if task_id not in latest or rank > latest[task_id][0]:
+            latest[task_id] = rank, event
+    return [
+        (
+            namespace,
+            task_id,
+            _text(event["handler"], MAX_NAME_LENGTH) or "",
+            _text(event["key"], MAX_KEY_LENGTH),
+            _text(event["lane"], MAX_KEY_LENGTH),
+            _text(event["arguments"], None),
+            status_of(event),
+            event["attempt"],
+            event["generation"],
+            _moment(event["due_at"]),
+            _text(event["error_type"], MAX_NAME_LENGTH),
+            _text(event["error_message"], MAX_MESSAGE_LENGTH),
+            _text(event["reason"], MAX_MESSAGE_LENGTH),
+            _moment(event["created_at"] or event["at"]),
+            _moment(event["at"]),
+            rank,
+        )
+        for task_id, (rank, event) in sorted(latest.items())
+    ]
+
+
+def attempt_rows(namespace: str, events: Iterable[Event]) -> list[Row]:
+    """A row for each attempt, and one without a number for each other change, like a replay."""
+    rows = []
+    for event in events:
+        if not (outcome := event["outcome"]) and event["kind"] == SUBMITTED:
+            continue
+        failed = outcome and outcome != SUCCEEDED
+        rows.append(
+            (
+                namespace,
+                event["task_id"],
+                event["event_id"],
+                event["attempt"] if outcome else None,
+                event["generation"],
+                outcome or event["kind"],
+                _moment(event["started_at"] if outcome else event["at"]),
+                event["duration"] if outcome else None,
+                event["lateness"] if outcome else None,
+                _text(event["error_type"], MAX_NAME_LENGTH) if failed else None,
+                _text(event["error_message"], MAX_MESSAGE_LENGTH) if failed else None,
+                _text(event["traceback"], MAX_TRACEBACK_LENGTH) if failed else None,
+                _text(event["host"], MAX_KEY_LENGTH) if outcome else None,
+                _moment(event["due_at"]),
+                _text(event["reason"], MAX_MESSAGE_LENGTH),
+                _text(event["actor"], MAX_KEY_LENGTH),
+            )
+        )
+    return rows
+
+
+def _text(text: str, limit: int | None) -> str | None:
+    return text[:limit].replace("\0", "\N{SYMBOL FOR NULL}") if text else None  # for PostgreSQL
+
+
+def _moment(time: float) -> datetime | None:
+    return datetime.fromtimestamp(time, UTC) if time else None

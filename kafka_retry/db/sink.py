@@ -1,0 +1,173 @@
+"""Copies the history topic into the database. It commits only what the database has."""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from sqlalchemy import Engine, exc
+
+from kafka_retry.core.errors import Unavailable
+from kafka_retry.core.event import Event
+from kafka_retry.db import tables
+from kafka_retry.db.database import connect, migrate, transaction
+from kafka_retry.db.rows import attempt_rows, task_rows
+from kafka_retry.db.upsert import upsert
+from kafka_retry.kafka import clients, topics
+from kafka_retry.observe.logs import Throttled, log
+from kafka_retry.observe.metrics import ERRORS, SINK_EVENTS, SINK_LAG
+from kafka_retry.settings import Settings
+from kafka_retry.wire.codec import Undecodable, UnknownSchema, decode
+
+_BATCH_EVENTS = 10_000
+_BATCH_BYTES = 16 * 1024 * 1024
+_BATCH_WAIT = 0.25
+_RETRY_PAUSE = 1.0
+_LAG_INTERVAL = 2.0
+
+
+def apply(engine: Engine, namespace: str, events: Sequence[Event]) -> int:
+    """Write events to the tables. Returns how many the database would not accept."""
+    try:
+        rows = task_rows(namespace, events), attempt_rows(namespace, events)
+        with transaction(engine) as connection:
+            upsert(connection, tables.tasks, rows[0])
+            upsert(connection, tables.attempts, rows[1])
+        return 0
+    except Unavailable as error:
+        if not _is_bad_row(error.__cause__):
+            raise
+        why: Exception = error
+    except (ValueError, OverflowError, OSError) as error:  # a time that no calendar has
+        why = error
+    if len(events) == 1:
+        log.error("an event of task %s cannot be stored: %s", events[0]["task_id"], why)
+        return 1
+    half = len(events) // 2
+    return apply(engine, namespace, events[:half]) + apply(engine, namespace, events[half:])
+
+
+def _is_bad_row(error: BaseException | None) -> bool:
+    """Any other error is an outage, to be waited out."""
+    failed_check = "CONSTRAINT" in str(getattr(error, "orig", "")).upper()  # MySQL's is operational
+    return failed_check or isinstance(error, exc.DataError | exc.IntegrityError)
+
+
+class Sink:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._engine = connect(settings.database_url)
+        self._migrated = False
+        self._stopping = threading.Event()
+        self._finish_by = 0.0
+        self._joined = False
+        self._uncommitted: dict[int, int] = {}
+        self._measure_at = 0.0
+        self._log = Throttled()
+
+    def prepare(self) -> None:
+        """Create or upgrade the tables. `run` does this too, but waits if the database is down."""
+        if not self._migrated:
+            migrate(self._engine)
+            self._migrated = True
+
+    def run(self) -> None:
+        settings = self._settings
+        with clients.admin(settings) as admin:
+            topics.create_missing(admin, settings)
+        tuning = {
+            "enable.partition.eof": True,  # which carries the commit past transaction markers
+            "topic.metadata.refresh.interval.ms": 10_000,
+            "queued.min.messages": 20_000,
+        }
+        with closing(clients.consumer(settings, "sinks", tuning)) as consumer:
+            consumer.subscribe([settings.topics.history], on_assign=self._on_assign)
+            while self._store(consumer, *self._gather(consumer)):
+                stopping = self._stopping.is_set()
+                if stopping and time.monotonic() >= self._finish_by:
+                    break
+                if stopping and self._measure_lag(consumer) == 0:
+                    break
+                if time.monotonic() >= self._measure_at:
+                    self._measure_lag(consumer)
+        self._engine.dispose()
+
+    def stop(self, catch_up: float = 0.0) -> None:
+        """End `run`, once the history written so far is stored or `catch_up` seconds are over."""
+        self._finish_by = time.monotonic() + catch_up
+        self._stopping.set()
+
+    def _on_assign(self, _: Consumer, assigned: list[TopicPartition]) -> None:
+        log.info("writing history from %d partitions", len(assigned))
+        self._joined = True
+        self._uncommitted.clear()
+
+    def _gather(self, consumer: Consumer) -> tuple[list[Event], dict[int, int]]:
+        """A batch, and the offset that follows it in each partition."""
+        events: list[Event] = []
+        ends: dict[Any, Any] = {}
+        size, deadline = 0, time.monotonic() + _BATCH_WAIT
+        while len(events) < _BATCH_EVENTS and size < _BATCH_BYTES and time.monotonic() < deadline:
+            message: Any
+            for message in consumer.consume(1000, 0) or consumer.consume(16, 0.05):
+                if not (error := message.error()):
+                    ends[message.partition()] = message.offset() + 1
+                    size += len(message)
+                    try:
+                        events.append(decode(message.value()))
+                    except Undecodable as why:
+                        self._skip(why)
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    ends[message.partition()] = message.offset()
+                elif clients.stops_consumer(error):
+                    raise Unavailable(f"the sink cannot read history: {error.str()}")
+                else:
+                    self._log.warning("Kafka: %s", error.str())
+        return events, ends
+
+    def _skip(self, why: Undecodable) -> None:
+        if isinstance(why, UnknownSchema):
+            raise Unavailable(f"history needs a newer kafka-retry sink: {why}")
+        self._log.warning("a history record is not an event, and is skipped: %s", why)
+        ERRORS.labels(self._settings.namespace, "history_refused").inc()
+
+    def _store(self, consumer: Consumer, events: list[Event], ends: dict[int, int]) -> bool:
+        """False if told to stop while the database was down."""
+        namespace = self._settings.namespace
+        while True:
+            try:
+                self.prepare()
+                refused = apply(self._engine, namespace, events) if events else 0
+                break
+            except Unavailable as error:
+                self._log.warning("history is delayed: %s", error)
+                self._measure_lag(consumer)
+                if self._stopping.wait(_RETRY_PAUSE):
+                    return False
+        ERRORS.labels(namespace, "history_refused").inc(refused)
+        SINK_EVENTS.labels(namespace).inc(len(events) - refused)
+        self._uncommitted |= ends
+        if self._uncommitted:
+            topic = self._settings.topics.history
+            offsets = [TopicPartition(topic, *entry) for entry in self._uncommitted.items()]
+            with suppress(KafkaException):
+                consumer.commit(offsets=offsets, asynchronous=False)
+                self._uncommitted.clear()
+        return True
+
+    def _measure_lag(self, consumer: Consumer) -> int | None:
+        self._measure_at = time.monotonic() + _LAG_INTERVAL
+        if not self._joined:
+            return None
+        try:
+            assigned = consumer.assignment()
+            lag = 0
+            for commit in consumer.committed(assigned, _LAG_INTERVAL) if assigned else ():
+                low, high = consumer.get_watermark_offsets(commit, _LAG_INTERVAL)
+                lag += max(high - max(commit.offset, low), 0)
+        except KafkaException:
+            return None
+        SINK_LAG.labels(self._settings.namespace).set(lag)
+        return lag

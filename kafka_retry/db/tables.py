@@ -1,0 +1,53 @@
+"""The history tables. docs/history.md describes the columns."""
+
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, Table, Text
+
+from kafka_retry.db.types import LONG_TEXT, TABLE_OPTIONS, Moment, name
+
+metadata = MetaData()
+
+tasks = Table(
+    "kafka_retry_tasks",
+    metadata,
+    Column("namespace", name(100), primary_key=True),
+    Column("task_id", name(36), primary_key=True),
+    Column("handler", name(200), nullable=False),
+    Column("key", name(255)),
+    Column("lane", name(255)),
+    Column("arguments", LONG_TEXT),
+    Column("status", name(16), nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("generation", Integer, nullable=False),
+    Column("next_due_at", Moment),
+    Column("error_type", name(200)),
+    Column("error_message", Text),
+    Column("reason", Text),
+    Column("created_at", Moment, nullable=False),
+    Column("updated_at", Moment, nullable=False),
+    Column("version", BigInteger, nullable=False),
+    Index("kafka_retry_tasks_by_key", "namespace", "key"),
+    Index("kafka_retry_tasks_by_status", "namespace", "status", "updated_at"),
+    **TABLE_OPTIONS,
+)
+
+attempts = Table(
+    "kafka_retry_attempts",
+    metadata,
+    Column("namespace", name(100), primary_key=True),
+    Column("task_id", name(36), primary_key=True),
+    Column("event_id", name(36), primary_key=True),
+    Column("number", Integer),
+    Column("generation", Integer, nullable=False),
+    Column("outcome", name(16), nullable=False),
+    Column("started_at", Moment, nullable=False),
+    Column("duration", Double),
+    Column("lateness", Double),
+    Column("error_type", name(200)),
+    Column("error_message", Text),
+    Column("traceback", Text),
+    Column("host", name(255)),
+    Column("next_due_at", Moment),
+    Column("reason", Text),
+    Column("actor", name(255)),
+    **TABLE_OPTIONS,
+)

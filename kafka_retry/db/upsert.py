@@ -1,0 +1,61 @@
+"""Writes rows in bulk. An attempt is written once; a task's row gives way to a higher version."""
+
+from typing import Any
+
+from sqlalchemy import Connection, Table, column, func, select, table
+from sqlalchemy.dialects import mysql, postgresql, sqlite
+from sqlalchemy.exc import DBAPIError
+
+from kafka_retry.db.database import family
+from kafka_retry.db.rows import Row
+
+
+def upsert(connection: Connection, target: Table, rows: list[Row]) -> None:
+    if not rows:
+        return
+    names = target.columns.keys()
+    if connection.dialect.driver == "psycopg":
+        staged = table(_copy_to_staging(connection, target, rows), *map(column, names))
+        connection.execute(_statement(connection, target).from_select(names, select(staged)))
+    else:
+        values = [dict(zip(names, row, strict=True)) for row in rows]
+        connection.execute(_statement(connection, target), values)
+
+
+def _statement(connection: Connection, target: Table) -> Any:
+    values = [c.name for c in target.columns if not c.primary_key]
+    versioned = "version" in values
+    if family(connection) == "mysql":
+        insert = mysql.insert(target)
+        if not versioned:
+            return insert.on_duplicate_key_update(task_id=target.c.task_id)
+        # MySQL assigns from left to right, and `version` is the last column.
+        newer = insert.inserted.version > target.c.version
+        return insert.on_duplicate_key_update(
+            [(name, func.if_(newer, insert.inserted[name], target.c[name])) for name in values]
+        )
+    standard = (postgresql if family(connection) == "postgresql" else sqlite).insert(target)
+    if not versioned:
+        return standard.on_conflict_do_nothing()
+    return standard.on_conflict_do_update(
+        index_elements=list(target.primary_key),
+        set_={name: standard.excluded[name] for name in values},
+        where=standard.excluded.version > target.c.version,
+    )
+
+
+def _copy_to_staging(connection: Connection, target: Table, rows: list[Row]) -> str:
+    """COPY is by far PostgreSQL's fastest way in, but it has no conflict clause."""
+    from psycopg import Error
+
+    staging = f"{target.name}_staging"
+    create = f"CREATE TEMP TABLE {staging} (LIKE {target.name}) ON COMMIT DROP"
+    connection.exec_driver_sql(create)
+    cursor: Any = connection.connection.cursor()
+    try:
+        with cursor, cursor.copy(f"COPY {staging} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+    except Error as error:  # as SQLAlchemy would have raised it
+        raise DBAPIError.instance("COPY", None, error, Error) from error
+    return staging

@@ -1,0 +1,1 @@
+"""A flaky example service, and a guided run of it."""

@@ -1,0 +1,1 @@
+"""A registered function: its options, its arguments, and one attempt of it."""

@@ -1,0 +1,35 @@
+"""The attempt that is running here, as its handler sees it."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+
+class Attempt:
+    """One run of a task. The original call is number 1."""
+
+    __slots__ = ("_key", "number", "task_id")
+
+    def __init__(self, task_id: str, number: int, key: str | Callable[[], str]) -> None:
+        self.task_id = task_id
+        self.number = number
+        self._key = key
+
+    @property
+    def key(self) -> str | None:
+        """The business key. A call that succeeds works it out only if asked."""
+        return (self._key() if callable(self._key) else self._key) or None
+
+    @property
+    def is_retry(self) -> bool:
+        return self.number > 1
+
+    def __repr__(self) -> str:
+        return f"Attempt(task_id={self.task_id!r}, number={self.number})"
+
+
+running: ContextVar[Attempt | None] = ContextVar("kafka_retry.attempt", default=None)
+
+
+def current_attempt() -> Attempt | None:
+    """The attempt that this code is part of, or `None` outside a decorated call."""
+    return running.get()

@@ -1,0 +1,102 @@
+"""Copying argument values before a call, and comparing them with what a retry would get."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterator, Mapping
+from copy import copy
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from pydantic import BaseModel
+
+MAX_DEPTH = 64
+
+_IMMUTABLE = frozenset(
+    {type(None), bool, int, float, str, bytes, Decimal, UUID, datetime, date, time, timedelta}
+)
+_COLLECTIONS = (list, tuple, set, frozenset, deque)
+
+
+@dataclasses.dataclass
+class Refused:
+    """Stands in a snapshot for a value that cannot be stored."""
+
+    why: str
+
+
+def snapshot(value: Any) -> Any:
+    """A copy that the function cannot change. It never raises, and consumes nothing."""
+    try:
+        return _copy(value, MAX_DEPTH)
+    except Exception as error:
+        return Refused(str(error))
+
+
+def all_immutable(values: Any) -> bool:
+    return _IMMUTABLE.issuperset(map(type, values))
+
+
+def _copy(value: Any, depth: int) -> Any:
+    kind = type(value)
+    if kind in _IMMUTABLE:
+        return value
+    if not depth:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, dict):
+        clone = copy(value) if kind is not dict else value.copy()
+        if not all_immutable(value.values()):
+            clone.update({name: _copy(item, depth - 1) for name, item in value.items()})
+        return clone
+    if kind in _COLLECTIONS:
+        return kind(value if all_immutable(value) else [_copy(item, depth - 1) for item in value])
+    if (fields := _fields(value)) is not None:
+        clone = copy(value)
+        if not all_immutable(fields.values()):
+            for name, item in fields.items():
+                _set_field(clone, name, _copy(item, depth - 1))
+        return clone
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(_copy(item, depth - 1) for item in value)
+    if isinstance(value, Iterator):
+        raise ValueError(f"a {kind.__name__} can be read only once")
+    return copy(value) if isinstance(value, (*_COLLECTIONS, bytearray)) else value
+
+
+def _fields(value: Any) -> Mapping[str, Any] | None:
+    if isinstance(value, BaseModel):
+        return vars(value) | value.model_extra if value.model_extra else vars(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def _set_field(clone: Any, name: str, item: Any) -> None:
+    if isinstance(clone, BaseModel) and clone.model_extra and name in clone.model_extra:
+        clone.model_extra[name] = item
+    else:
+        object.__setattr__(clone, name, item)  # which frozen classes allow
+
+
+def same(sent: Any, restored: Any) -> bool:
+    """Equal, and of the same types throughout: a plain string is not the enum that it equals."""
+    kind = type(sent)
+    if kind is not type(restored):
+        # Type hints may widen a number, as in 5 passed for a float or a Decimal.
+        numbers = kind in (int, float) and type(restored) in (int, float, Decimal)
+        return numbers and sent == restored
+    if kind in _IMMUTABLE:
+        return bool(sent == restored or (sent != sent and restored != restored))
+    if isinstance(sent, dict):
+        return (
+            sent.keys() == restored.keys()
+            and set(map(type, sent)) == set(map(type, restored))
+            and all(same(item, restored[name]) for name, item in sent.items())
+        )
+    if isinstance(sent, list | tuple | deque):
+        return len(sent) == len(restored) and all(map(same, sent, restored))
+    if (fields := _fields(sent)) is not None:
+        others = _fields(restored) or {}
+        return fields.keys() == others.keys() and all(same(fields[n], others[n]) for n in fields)
+    return bool(sent == restored)

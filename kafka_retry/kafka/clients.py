@@ -1,0 +1,125 @@
+"""Kafka clients, made from the settings. Users' properties win over our tuning."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from kafka_retry.core.errors import ConfigError, Unavailable
+from kafka_retry.observe.logs import Throttled
+from kafka_retry.settings import Settings
+
+C = TypeVar("C")
+
+REQUEST_TIMEOUT = 10.0
+DENIED = KafkaError.GROUP_AUTHORIZATION_FAILED, KafkaError.TOPIC_AUTHORIZATION_FAILED
+MISSING_TOPIC = KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC
+
+_PRODUCER = {
+    "enable.idempotence": True,  # which implies acks=all
+    "partitioner": "murmur2_random",  # as Java's client has it
+    "sticky.partitioning.linger.ms": 0,  # or a burst would all go to one worker
+    "compression.type": "lz4",
+    "batch.size": 256 * 1024,
+    "message.max.bytes": 100_000_000,  # the topic's limit decides, after compression
+    "queue.buffering.max.kbytes": 128 * 1024,
+    "socket.nagle.disable": True,
+}
+_CONSUMER = {
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "auto.offset.reset": "earliest",
+    "isolation.level": "read_committed",
+    "fetch.wait.max.ms": 100,
+    "fetch.queue.backoff.ms": 10,
+    # Small fetches: limits count compressed bytes, and a pause throws the prefetch away.
+    "max.partition.fetch.bytes": 128 * 1024,
+    "fetch.max.bytes": 1024 * 1024,
+    "receive.message.max.bytes": 110_000_000,
+    "queued.max.messages.kbytes": 8 * 1024,
+    "queued.min.messages": 10_000,
+}
+# The newer group protocol leaves the classic one's properties to the broker, and refuses them.
+_GROUP: dict[str, dict[str, Any]] = {
+    "classic": {
+        "partition.assignment.strategy": "roundrobin",  # sticky ones put a whole tier on one worker
+        "session.timeout.ms": 10_000,
+        "heartbeat.interval.ms": 1000,
+    },
+    "consumer": {"group.remote.assignor": "range"},
+}
+
+
+class Trouble:
+    """A client's `error_cb`. Some causes, such as a wrong password, are reported nowhere else."""
+
+    def __init__(self) -> None:
+        self._last = ""
+        self._log = Throttled()
+
+    def __call__(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:  # which only sums up the others
+            self._last = error.str()
+            self._log.warning("Kafka: %s", self._last)
+
+    def explain(self, error: object) -> str:
+        return f"{describe(error)} ({self._last})" if self._last else describe(error)
+
+
+def describe(error: object) -> str:
+    if isinstance(error, KafkaException):
+        error = error.args[0]
+    return error.str() if isinstance(error, KafkaError) else str(error)
+
+
+def stops_consumer(error: KafkaError) -> bool:
+    return error.fatal() or error.code() in (KafkaError._FATAL, *DENIED)
+
+
+def producer(settings: Settings, tuning: dict[str, Any]) -> Producer:
+    return _client(Producer, settings, _PRODUCER | tuning | settings.kafka | settings.producer)
+
+
+def consumer(settings: Settings, group: str, tuning: dict[str, Any]) -> Consumer:
+    theirs = settings.kafka | settings.consumer
+    protocol = _GROUP.get(theirs.get("group.protocol", "classic"), {})
+    ours = _CONSUMER | protocol | {"group.id": settings.group(group)} | tuning
+    return _client(Consumer, settings, ours | theirs)
+
+
+def rebalances_incrementally(settings: Settings) -> bool:
+    theirs = settings.kafka | settings.consumer
+    strategy = theirs.get("partition.assignment.strategy", "")
+    return theirs.get("group.protocol") == "consumer" or "cooperative" in strategy
+
+
+@contextmanager
+def admin(settings: Settings) -> Iterator[AdminClient]:
+    """An admin client whose failures come out as `Unavailable`, with their cause."""
+    trouble = Trouble()
+    client = _client(AdminClient, settings, {"error_cb": trouble} | settings.kafka)
+    try:
+        yield client
+    except KafkaException as error:
+        client.poll(0)
+        servers = settings.bootstrap_servers
+        raise Unavailable(f"Kafka at {servers}: {trouble.explain(error)}") from None
+
+
+def _client(kind: Callable[[dict[str, Any]], C], settings: Settings, more: dict[str, Any]) -> C:
+    common = {
+        "bootstrap.servers": settings.bootstrap_servers,
+        "client.id": "kafka-retry",
+        "allow.auto.create.topics": False,
+        "reconnect.backoff.max.ms": 1000,
+        "error_cb": Trouble(),
+        "logger": logging.getLogger("kafka_retry.librdkafka"),
+        "log_level": 7 if "debug" in more else 2,  # error_cb has the rest, without repeats
+    }
+    try:
+        return kind(common | more)
+    except (KafkaException, TypeError) as error:
+        raise ConfigError(f"bad Kafka property: {describe(error)}") from None

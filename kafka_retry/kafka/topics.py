@@ -1,0 +1,149 @@
+"""The topics that a namespace needs: what they should be, making them, and checking them."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
+from confluent_kafka.cimpl import NewTopic
+
+from kafka_retry.core.durations import format_duration
+from kafka_retry.core.errors import Unavailable
+from kafka_retry.kafka.clients import REQUEST_TIMEOUT, describe
+from kafka_retry.settings import Settings
+
+_KAFKA_DEFAULT_BYTES = 1_048_588
+_HISTORY_RETENTION = 14 * 86400
+_RETENTION_MARGIN = 3600.0
+
+Configs = dict[str, dict[str, str]]  # by topic
+
+
+@dataclass(frozen=True)
+class TopicPlan:
+    name: str
+    partitions: int
+    config: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Problem:
+    topic: str
+    text: str
+    loses_tasks: bool = False  # in normal running, so workers refuse to start
+
+    def __str__(self) -> str:
+        return f"{self.topic}: {self.text}"
+
+
+def plan(settings: Settings) -> list[TopicPlan]:
+    topics = settings.topics
+
+    def topic(name: str, policy: str, retention: float | None, size: int = 1) -> TopicPlan:
+        config = {
+            "cleanup.policy": policy,
+            "retention.ms": str(round(retention * 1000) if retention else -1),
+            "retention.bytes": "-1",
+            "message.timestamp.type": "LogAppendTime",
+            "max.message.bytes": str(size * _KAFKA_DEFAULT_BYTES),
+            "unclean.leader.election.enable": "false",
+        }
+        if policy == "compact":  # which ignores both, and some clusters refuse them
+            del config["retention.ms"], config["retention.bytes"]
+        for key, value in settings.topic_config.items():
+            config[key] = str(value).lower() if isinstance(value, bool) else str(value)
+        partitions = 1 if name == topics.control else settings.partitions
+        return TopicPlan(name, partitions, {k: v for k, v in config.items() if v != "default"})
+
+    work = topics.inbox, *topics.tiers, topics.replay
+    return [
+        *(topic(name, "delete", settings.retention) for name in work),
+        # Larger, so that whatever the others accept fits here with its diagnostics.
+        topic(topics.dlt, "compact", None, size=2),
+        topic(topics.history, "delete", _HISTORY_RETENTION, size=2),
+        topic(topics.control, "compact", None),
+    ]
+
+
+def create_missing(
+    admin: AdminClient, settings: Settings, timeout: float = REQUEST_TIMEOUT
+) -> list[str]:
+    """Create what is missing and wait until it has leaders. Returns the names."""
+    deadline = time.monotonic() + timeout
+    cluster = admin.list_topics(timeout=timeout)
+    missing = [topic for topic in plan(settings) if topic.name not in cluster.topics]
+    if not missing:
+        return []
+    replicas = settings.replicas or min(3, len(cluster.brokers))
+    in_sync = {"min.insync.replicas": "2" if replicas >= 3 else "1"}
+    wanted = [NewTopic(t.name, t.partitions, replicas, config=in_sync | t.config) for t in missing]
+    left = max(deadline - time.monotonic(), 0.1)
+    for name, created in admin.create_topics(wanted, request_timeout=left).items():
+        try:
+            created.result()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise Unavailable(f"cannot create the topic {name}: {describe(error)}") from None
+    while (left := deadline - time.monotonic()) > 0:
+        known = admin.list_topics(timeout=left).topics
+        if all(topic.name in known and not known[topic.name].error for topic in missing):
+            break
+        time.sleep(0.02)
+    return [topic.name for topic in missing]
+
+
+def read_configs(admin: AdminClient, settings: Settings) -> Configs:
+    """The settings of each topic that exists, old tiers included; empty where we may not look."""
+    planned = {topic.name for topic in plan(settings)}
+    names = [
+        name
+        for name in admin.list_topics(timeout=REQUEST_TIMEOUT).topics
+        if name in planned or re.match(settings.topics.work_pattern, name)
+    ]
+    configs: Configs = {name: {} for name in names}
+    resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
+    answers = admin.describe_configs(resources, request_timeout=REQUEST_TIMEOUT) if names else {}
+    for resource, answer in answers.items():
+        if answer.exception() is None:
+            configs[resource.name] = {key: entry.value for key, entry in answer.result().items()}
+    return configs
+
+
+def check(configs: Configs, settings: Settings) -> Iterator[Problem]:
+    sizes = {t.name: int(t.config.get("max.message.bytes", 0)) for t in plan(settings)}
+    yield from (Problem(name, "it is missing", True) for name in sizes if name not in configs)
+    for name, config in sorted(configs.items()):
+        if not config:
+            yield Problem(name, "its settings cannot be read, so they are unchecked")
+            continue
+        if name in (settings.topics.dlt, settings.topics.control):
+            if config["cleanup.policy"] != "compact" and retention_of(config):
+                yield Problem(name, "its records expire; set cleanup.policy=compact", True)
+        elif "compact" in config["cleanup.policy"]:
+            yield Problem(name, "it is compacted; set cleanup.policy=delete", True)
+        elif name != settings.topics.history:
+            yield from _check_work(name, config, settings.topics.delay_of(name))
+        if int(config["max.message.bytes"]) < (size := sizes.get(name, 0)):
+            yield Problem(name, f"large tasks will not fit; set max.message.bytes={size}")
+        if config.get("unclean.leader.election.enable") == "true":
+            yield Problem(name, "it can lose writes; set unclean.leader.election.enable=false")
+
+
+def retention_of(config: Mapping[str, str]) -> float | None:
+    """Seconds until a record expires, if it does."""
+    millis = int(config.get("retention.ms", -1))
+    return max(millis, 1) / 1000 if millis >= 0 else None
+
+
+def _check_work(name: str, config: Mapping[str, str], delay: float) -> Iterator[Problem]:
+    needed = 2 * delay + _RETENTION_MARGIN
+    if (retention := retention_of(config)) and retention < needed:
+        text = f"tasks expire after {format_duration(retention)}"
+        yield Problem(name, f"{text}; set retention.ms to -1 or at least {needed * 1000:.0f}", True)
+    if config.get("retention.bytes", "-1") != "-1":
+        yield Problem(name, "a large backlog would be deleted; set retention.bytes=-1")
+    if config.get("message.timestamp.type") != "LogAppendTime":
+        text = "one caller's wrong clock can delay others"
+        yield Problem(name, f"{text}; set message.timestamp.type=LogAppendTime")

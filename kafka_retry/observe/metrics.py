@@ -1,0 +1,74 @@
+"""The catalogue of metrics. They live in prometheus-client's default registry."""
+
+from prometheus_client import Counter, Gauge, Histogram, start_http_server
+
+from kafka_retry.core.errors import ConfigError
+from kafka_retry.core.event import DEAD, Event
+from kafka_retry.observe.logs import log
+
+_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 1, 5, 30, 300, 3600)
+_HANDLER = ("namespace", "handler")
+_TOPIC = ("namespace", "topic")
+
+ATTEMPTS = Counter("kafka_retry_attempts", "Finished attempts", (*_HANDLER, "outcome"))
+DURATION = Histogram(
+    "kafka_retry_attempt_duration_seconds", "How long attempts ran", _HANDLER, buckets=_BUCKETS
+)
+LATENESS = Histogram(
+    "kafka_retry_attempt_lateness_seconds",
+    "How long after their due time attempts started in a worker",
+    _HANDLER,
+    buckets=_BUCKETS,
+)
+DEAD_LETTERS = Counter("kafka_retry_dead_letters", "Tasks given up on", _HANDLER)
+NOT_SCHEDULED = Counter("kafka_retry_not_scheduled", "Tasks that could not be stored", _HANDLER)
+HOLDS = Counter("kafka_retry_holds", "Tasks sent back to a tier unattempted", (*_HANDLER, "cause"))
+BACKLOG = Gauge(
+    "kafka_retry_backlog",
+    "Unsettled records in this worker's partitions, by state: waiting or overdue",
+    (*_TOPIC, "state"),
+)
+OVERDUE_AGE = Gauge(
+    "kafka_retry_overdue_age_seconds", "How long the oldest unsettled record has been ready", _TOPIC
+)
+EXPIRY = Gauge(
+    "kafka_retry_expiry_seconds",
+    "Time until the oldest unsettled record expires, where retention is finite",
+    _TOPIC,
+)
+ERRORS = Counter("kafka_retry_errors", "Trouble that needs a look, by kind", ("namespace", "kind"))
+SINK_EVENTS = Counter("kafka_retry_sink_events", "History events applied", ("namespace",))
+SINK_LAG = Gauge("kafka_retry_sink_lag", "History events not yet in the database", ("namespace",))
+
+
+class HandlerMetrics:
+    """One handler's series, looked up once because that costs more than counting."""
+
+    def __init__(self, namespace: str, handler: str) -> None:
+        self._labels = namespace, handler
+        self._attempts: dict[str, Counter] = {}
+        self._duration = DURATION.labels(*self._labels)
+        self._lateness = LATENESS.labels(*self._labels)
+        self._dead = DEAD_LETTERS.labels(*self._labels)
+        self.not_scheduled = NOT_SCHEDULED.labels(*self._labels)
+        self.held_busy = HOLDS.labels(*self._labels, "busy")
+        self.held_unfit = HOLDS.labels(*self._labels, "unfit")
+
+    def record(self, event: Event) -> None:
+        if outcome := event["outcome"]:
+            if outcome not in self._attempts:
+                self._attempts[outcome] = ATTEMPTS.labels(*self._labels, outcome)
+            self._attempts[outcome].inc()
+            self._duration.observe(event["duration"])
+            if not event["actor"]:
+                self._lateness.observe(event["lateness"])
+        if event["kind"] == DEAD:
+            self._dead.inc()
+
+
+def serve_metrics(host: str, port: int) -> None:
+    try:
+        server, _ = start_http_server(port, host)
+    except OSError as error:
+        raise ConfigError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
+    log.info("metrics are at http://%s:%d/metrics", host, server.server_port)

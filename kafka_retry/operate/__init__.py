@@ -1,0 +1,1 @@
+"""What an operator does, as a Python API under the commands."""

@@ -1,0 +1,219 @@
+"""Settings: arguments win over `KAFKA_RETRY_*` variables, which win over `kafka-retry.toml`."""
+
+import os
+import re
+import tomllib
+from difflib import get_close_matches
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from kafka_retry.core.durations import parse_duration
+from kafka_retry.core.errors import ConfigError
+from kafka_retry.core.rules import parse_rule, parse_zone
+from kafka_retry.core.tiers import LAST_STRETCH, Topics
+
+_PREFIX = "KAFKA_RETRY_"
+# Two variables that are read elsewhere, and those that Kubernetes sets for a Service of our name.
+_NOT_A_SETTING = re.compile(r"config|maven_url|(.+_)?(service_(host|port).*|port(_[0-9]+_.+)?)")
+_TABLES = ("kafka", "producer", "consumer", "topic_config")
+# The promises rest on these librdkafka properties.
+_FIXED = {
+    "acks",
+    "request.required.acks",
+    "enable.idempotence",
+    "delivery.report.only.error",
+    "transactional.id",
+    "group.id",
+    "enable.auto.commit",
+    "enable.auto.offset.store",
+    "enable.partition.eof",
+    "auto.offset.reset",
+    "isolation.level",
+    "allow.auto.create.topics",
+}
+
+
+def _items(value: Any) -> Any:
+    return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+
+
+def _servers(value: Any) -> Any:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+def _dotted(table: Any) -> Any:
+    """TOML reads an unquoted `security.protocol = ...` as a table within a table."""
+    if not isinstance(table, dict):
+        return table
+    flat: dict[str, Any] = {}
+    for name, value in table.items():
+        if isinstance(value, dict):
+            flat |= {f"{name}.{inner}": leaf for inner, leaf in _dotted(value).items()}
+        else:
+            flat[name] = value
+    return flat
+
+
+def _not_fixed(properties: dict[str, Any]) -> dict[str, Any]:
+    if fixed := sorted(_FIXED & properties.keys()):
+        raise ValueError(f"{fixed[0]} cannot be changed, since no task may be lost")
+    return properties
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name):
+        raise ValueError(f"{name!r:.60} must be 1 to 100 letters, digits, '.', '_' or '-'")
+    return name
+
+
+def _template(template: str) -> str:
+    if template.count("{name}") != 1 or "{namespace}" not in template:
+        raise ValueError("it must hold {namespace} and {name}, as in '{namespace}.retry.{name}'")
+    _name(template.replace("{namespace}", "n").replace("{name}", "n"))
+    return template
+
+
+def _ladder(tiers: tuple[float, ...]) -> tuple[float, ...]:
+    if not 0.5 <= min(tiers, default=0) <= LAST_STRETCH:
+        raise ValueError("the shortest tier must be from 500ms to 1s")
+    return tuple(sorted(set(tiers)))
+
+
+def _default(text: str) -> Any:
+    """A default as a user would write it; validation gives it the field's type."""
+    return text
+
+
+Seconds = Annotated[float, BeforeValidator(parse_duration)]
+Period = Annotated[Seconds, Field(gt=0)]
+Table = Annotated[dict[str, Any], BeforeValidator(_dotted), Field(repr=False)]
+Properties = Annotated[Table, AfterValidator(_not_fixed)]
+
+
+class Settings(BaseModel):
+    """docs/settings.md describes each of these."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
+
+    namespace: Annotated[str, AfterValidator(_name)]
+    enabled: bool = True
+    bootstrap_servers: Annotated[str, BeforeValidator(_servers), Field(min_length=1)] = (
+        "localhost:9092"
+    )
+    database_url: str = Field(default="sqlite:///kafka-retry.db", repr=False)
+
+    rule: str = "10s,30s,1m,5m,15m,1h"
+    timezone: Annotated[str, AfterValidator(lambda name: parse_zone(name).key)] | None = None
+    timeout: Period = _default("5m")
+    max_retry_after: Seconds = _default("1d")
+    publish_timeout: Annotated[Seconds, Field(ge=0.1, le=3600)] = _default("5s")
+
+    concurrency: int = Field(default=16, ge=1)
+    async_concurrency: int = Field(default=256, ge=1)
+    drain: Seconds = _default("20s")
+    trim: bool = True
+    metrics_port: int | None = Field(default=None, ge=0, le=65535)
+    metrics_host: str = "127.0.0.1"
+
+    tiers: Annotated[tuple[Seconds, ...], BeforeValidator(_items), AfterValidator(_ladder)] = (
+        _default("1s,2s,5s,10s,30s,1m,5m,15m,1h,6h")
+    )
+    topic_template: Annotated[str, AfterValidator(_template)] = "{namespace}.retry.{name}"
+    group_template: Annotated[str, AfterValidator(_template)] = "{namespace}.retry.{name}"
+    partitions: int = Field(default=6, ge=1)
+    replicas: int | None = Field(default=None, ge=1)
+    retention: Period | None = None
+
+    kafka: Properties = {}
+    producer: Properties = {}
+    consumer: Properties = {}
+    topic_config: Table = {}
+
+    @model_validator(mode="after")
+    def _check_rule(self) -> Self:
+        parse_rule(self.rule, self.timezone)
+        return self
+
+    @cached_property
+    def topics(self) -> Topics:
+        return Topics(self.topic_template, self.namespace, self.tiers)
+
+    def group(self, name: str) -> str:
+        """The id of a consumer group or a transaction."""
+        return self.group_template.format(namespace=self.namespace, name=name)
+
+
+def load_settings(**arguments: Any) -> Settings:
+    """Settings from all three sources. An argument of `None` is one that was not given."""
+    values: dict[str, Any] = {}
+    given = {name: value for name, value in arguments.items() if value is not None}
+    _refuse_unknown(given, "")
+    for source in _from_file(), _from_environment(), given:
+        for name, value in source.items():
+            both_tables = isinstance(value, dict) and isinstance(values.get(name), dict)
+            values[name] = _dotted(values[name]) | _dotted(value) if both_tables else value
+    if "namespace" not in values:
+        raise ConfigError(f"no namespace: pass one, or set {_PREFIX}NAMESPACE")
+    try:
+        return Settings(**values)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        name = str(error["loc"][0]) if error["loc"] else "rule"
+        message = error["msg"].removeprefix("Value error, ")
+        raise ConfigError(f"bad setting {name}: {message}") from None
+
+
+def _from_file() -> dict[str, Any]:
+    named = os.environ.get(f"{_PREFIX}CONFIG")
+    path = Path(named or "kafka-retry.toml")
+    if not named and not path.exists():
+        return {}
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeError:
+        raise ConfigError(f"cannot read {path}: save it as UTF-8") from None
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise ConfigError(f"cannot read {path}: {error}") from None
+    _refuse_unknown(values, f" in {path}")
+    for table in _TABLES:
+        # A line added at the end of the file lands in the last table, and would be ignored.
+        if isinstance(entries := values.get(table), dict):
+            for name in entries.keys() & Settings.model_fields.keys():
+                if not isinstance(entries[name], dict):
+                    raise ConfigError(f"the setting {name} in {path} belongs above [{table}]")
+    return values
+
+
+def _from_environment() -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for variable, value in os.environ.items():
+        if not variable.startswith(_PREFIX) or not value:
+            continue
+        name, _, entry = variable.removeprefix(_PREFIX).lower().partition("__")
+        if entry and name in _TABLES:
+            values.setdefault(name, {})[entry.replace("_", ".")] = value
+        elif name in _TABLES:
+            raise ConfigError(f"{variable} needs a property's name, as in {variable}__CLIENT_ID")
+        elif name in Settings.model_fields or not _NOT_A_SETTING.fullmatch(name):
+            _refuse_unknown({name: value}, f" in {variable}")
+            values[name] = value
+    return values
+
+
+def _refuse_unknown(values: dict[str, Any], where: str) -> None:
+    for name in values:
+        if name not in Settings.model_fields:
+            close = get_close_matches(name.lower(), Settings.model_fields, n=1)
+            hint = f"; did you mean {close[0]}?" if close else ""
+            raise ConfigError(f"unknown setting {name!r}{where}{hint}")

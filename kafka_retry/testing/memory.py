@@ -1,0 +1,101 @@
+"""Topics in memory, and a driver that connects an engine to them as the Kafka loop does."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from kafka_retry.core.offsets import Commit
+from kafka_retry.wire.records import Write
+from kafka_retry.worker.engine import Engine
+from kafka_retry.worker.line import Line
+from kafka_retry.worker.partition import Job
+
+_BATCH = 500
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A record, with the methods of a consumed message."""
+
+    write: Write
+    position: int
+    appended_at: float
+
+    def topic(self) -> str:
+        return self.write.topic
+
+    def partition(self) -> int:
+        return 0
+
+    def offset(self) -> int:
+        return self.position
+
+    def timestamp(self) -> tuple[int, int]:
+        return 2, int(self.appended_at * 1000)
+
+    def key(self) -> bytes | None:
+        return self.write.key
+
+    def value(self) -> bytes | None:
+        return self.write.value
+
+    def headers(self) -> list[tuple[str, bytes | None]]:
+        return list((self.write.headers or {}).items())
+
+
+class MemoryTopics:
+    """One partition a topic. It is also a caller's publisher."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.logs: dict[str, list[Stored]] = defaultdict(list)
+        self._clock = clock
+
+    def publish(self, writes: Sequence[Write], deadline: float = 0.0) -> None:
+        for write in writes:
+            log = self.logs[write.topic]
+            frozen = write._replace(headers=dict(write.headers or {}))
+            log.append(Stored(frozen, len(log), self._clock()))
+
+    def publish_later(self, writes: Sequence[Write]) -> None:
+        self.publish(writes)
+
+    def close(self) -> None:
+        pass
+
+
+class MemoryDriver:
+    def __init__(self, engine: Engine, topics: MemoryTopics) -> None:
+        self.engine, self._topics = engine, topics
+
+    def assign(self, commits: dict[str, Commit]) -> None:
+        self.engine.intake.assign({(topic, 0): commit for topic, commit in commits.items()})
+
+    def read(self, now: float) -> bool:
+        """One batch from each topic, and the timers. True if there was anything to read."""
+        engine, intake = self.engine, self.engine.intake
+        intake.to_pause.clear()
+        engine.resume(now)
+        any_read = False
+        for partition in intake.owned():
+            start = partition.offsets.position
+            batch = self._topics.logs[partition.topic][start : start + _BATCH]
+            if batch and partition.resume_at is None and engine.has_room(now):
+                engine.read(batch, now)
+                any_read = True
+        engine.fire(now)
+        return any_read
+
+    def start(self, now: float) -> Iterator[tuple[Line, Job]]:
+        """The jobs that an executor would start."""
+        for line in self.engine.lines.values():
+            while len(line.running) < line.handler.concurrency and (job := line.take(now)):
+                yield line, job
+
+    def flush(self, count: int | None = None) -> bool:
+        """Append and acknowledge the first `count` writes, or all. True if there were any."""
+        sent = self.engine.outbox[:count]
+        del self.engine.outbox[:count]
+        for write, job in sent:
+            self._topics.publish([write])
+            self.engine.acknowledged(job)
+        return bool(sent)

@@ -1,0 +1,17 @@
+"""Task and event ids, which are UUIDs in their text form."""
+
+import re
+
+import uuid_utils
+
+is_uuid = re.compile("[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}").fullmatch
+
+
+def new_id() -> str:
+    """Ordered by time, which keeps the database's indexes compact."""
+    return str(uuid_utils.uuid7())
+
+
+def derived_id(*parts: object) -> str:
+    """The same id for the same parts, in any process."""
+    return str(uuid_utils.uuid5(uuid_utils.NAMESPACE_URL, "/".join(map(str, parts))))

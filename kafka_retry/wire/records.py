@@ -1,0 +1,74 @@
+"""The Kafka records that an event becomes."""
+
+import base64
+from typing import NamedTuple
+
+from kafka_retry.core.event import DEAD, MAX_NAME_LENGTH, REPLAYED, SUCCEEDED, Event, new_task
+from kafka_retry.core.tiers import Topics
+from kafka_retry.wire.codec import Undecodable, decode, encode
+from kafka_retry.wire.headers import GENERATION, HANDLER, TASK_ID, Headers, headers_of, read_text
+from kafka_retry.wire.ids import derived_id, is_uuid
+
+_ORIGIN, _RAW_KEY, _RAW_IS_NULL = "origin", "raw.key", "raw.null"
+
+
+class Write(NamedTuple):
+    topic: str
+    value: bytes | None
+    key: bytes | None = None
+    headers: Headers | None = None
+
+
+def writes_for(event: Event, topics: Topics, now: float) -> tuple[Write, ...]:
+    """The record that carries the task on, unless it has succeeded, and then its history."""
+    kind = event["kind"]
+    value = encode(event)
+    history = history_write(event, value, topics)
+    if kind == SUCCEEDED:
+        return (history,)
+    headers = headers_of(event)
+    if kind == DEAD:
+        # With the generation, so that a replay's tombstone cannot erase a quick second death.
+        key = f"{event['task_id']}:{event['generation']}".encode()
+        return Write(topics.dlt, value, key, headers), history
+    if kind != REPLAYED:
+        return Write(topics.for_wait(event["due_at"] - now), value, None, headers), history
+    extra = event["extra"]
+    if _ORIGIN not in extra:
+        return Write(topics.replay, value, None, headers), history
+    raw_key = base64.b64decode(extra[_RAW_KEY]) if _RAW_KEY in extra else None
+    raw = None if _RAW_IS_NULL in extra else event["raw"]
+    return Write(topics.replay, raw, raw_key, headers), history
+
+
+def history_write(event: Event, value: bytes | None, topics: Topics) -> Write:
+    """The history record of an event that is encoded as `value`."""
+    if event["secrets"] or event["raw"]:
+        value = encode({**event, "secrets": "", "raw": b""})
+    return Write(topics.history, value, event["task_id"].encode())
+
+
+def wrap_junk(record: Write, origin: str, now: float) -> Event:
+    """A task that holds an undecodable record. Its replay sends the same key and value again."""
+    headers = record.headers or {}
+    task_id, generation = read_text(headers, TASK_ID), read_text(headers, GENERATION)
+    handler = read_text(headers, HANDLER)[:MAX_NAME_LENGTH]
+    task = new_task(task_id if is_uuid(task_id) else derived_id(origin), handler, "", "", now)
+    task["generation"] = int(generation) if generation.isdecimal() and len(generation) < 9 else 0
+    task["raw"] = record.value or b""
+    task["extra"][_ORIGIN] = origin
+    if record.key is not None:
+        task["extra"][_RAW_KEY] = base64.b64encode(record.key).decode()
+    if record.value is None:
+        task["extra"][_RAW_IS_NULL] = "true"
+    return task
+
+
+def without_diagnostics(write: Write) -> Write:
+    """A record that was refused for its size loses its error text, not its task."""
+    try:
+        event = decode(write.value)
+    except Undecodable:
+        return write
+    event["traceback"] = event["error_message"] = ""
+    return write._replace(value=encode(event))

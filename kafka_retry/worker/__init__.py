@@ -1,0 +1,1 @@
+"""Runs tasks when they are due. `engine` decides, and `loop` connects it to Kafka."""

@@ -1,0 +1,138 @@
+"""Runs what the lines hold: plain handlers on threads, and `async` ones on an event loop."""
+
+import asyncio
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from contextvars import Context
+from queue import Empty, SimpleQueue
+
+from kafka_retry.core.decide import Outcome
+from kafka_retry.handlers.arguments import Unfit
+from kafka_retry.observe.logs import Throttled
+from kafka_retry.worker.attempts import attempt, attempt_async
+from kafka_retry.worker.line import Line
+from kafka_retry.worker.partition import Job
+
+Done = SimpleQueue[tuple[Line, Job, Outcome | Unfit, float]]
+
+_IDLE_THREAD_LIFE = 60.0
+
+
+class Threads:
+    """A thread drains one line, and calls for another while jobs remain. So quick handlers use
+    few threads and slow ones their whole share. They are daemons, since one may hang for good.
+    """
+
+    def __init__(self, done: Done) -> None:
+        self._done = done
+        self._calls: SimpleQueue[Line | None] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._idle = 0
+        self._draining: Counter[Line] = Counter()
+        self._called: set[Line] = set()  # a thread is on its way to these
+        self._log = Throttled()
+
+    def wake(self, line: Line) -> None:
+        if line in self._called or self._draining[line] >= line.handler.concurrency:
+            return
+        with self._lock:
+            if line in self._called or self._draining[line] >= line.handler.concurrency:
+                return
+            if self._idle:
+                self._idle -= 1
+            elif not self._start_thread():
+                return
+            self._called.add(line)
+            self._draining[line] += 1
+        self._calls.put(line)
+
+    def close(self) -> None:
+        self._calls.put(None)
+
+    def _start_thread(self) -> bool:
+        try:
+            threading.Thread(target=self._serve, name="kafka-retry-handler", daemon=True).start()
+        except RuntimeError as error:
+            self._log.warning("tasks are waiting, since no thread can be started: %s", error)
+            return False
+        return True
+
+    def _serve(self) -> None:
+        while line := self._next_call():
+            self._called.discard(line)
+            while job := line.take(time.time()):
+                if line.ready:
+                    self.wake(line)
+                result = Context().run(attempt, line.handler, job)
+                line.running.discard(job)
+                self._done.put((line, job, result, time.time()))
+            with self._lock:
+                self._draining[line] -= 1
+                self._idle += 1
+
+    def _next_call(self) -> Line | None:
+        while True:
+            try:
+                if not (line := self._calls.get(timeout=_IDLE_THREAD_LIFE)):
+                    self._calls.put(None)  # pass the news of closing on
+                return line
+            except Empty:
+                with self._lock:
+                    if self._idle:
+                        self._idle -= 1
+                        return None
+
+
+class Coroutines:
+    """Uses the service's own event loop if given one, and otherwise starts its own."""
+
+    def __init__(self, done: Done, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._done = done
+        self._loop = loop
+        self._closed: asyncio.Event | None = None
+        self._tasks: dict[Job, asyncio.Task[None]] = {}
+        self._called: set[Line] = set()
+
+    def wake(self, line: Line) -> None:
+        if line not in self._called and len(line.running) < line.handler.concurrency:
+            self._called.add(line)
+            self._loop = self._loop or self._start_loop()
+            self._loop.call_soon_threadsafe(self._fill, line)
+
+    def cancel(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            if self._loop and (task := self._tasks.get(job)):
+                self._loop.call_soon_threadsafe(task.cancel)
+
+    def close(self) -> None:
+        with suppress(RuntimeError):  # the service has closed its loop already
+            self.cancel(list(self._tasks))
+            if self._loop and self._closed:
+                self._loop.call_soon_threadsafe(self._closed.set)
+
+    def _start_loop(self) -> asyncio.AbstractEventLoop:
+        loop, closed = asyncio.new_event_loop(), asyncio.Event()
+        self._closed = closed
+
+        def run() -> None:
+            with asyncio.Runner(loop_factory=lambda: loop) as runner:
+                runner.run(closed.wait())
+
+        threading.Thread(target=run, name="kafka-retry-async", daemon=True).start()
+        return loop
+
+    def _fill(self, line: Line) -> None:
+        self._called.discard(line)
+        while len(line.running) < line.handler.concurrency and (job := line.take(time.time())):
+            self._tasks[job] = asyncio.create_task(self._run(line, job), context=Context())
+
+    async def _run(self, line: Line, job: Job) -> None:
+        job.started_at = time.time()
+        result = await attempt_async(line.handler, job)
+        del self._tasks[job]
+        line.running.discard(job)
+        self._done.put((line, job, result, time.time()))
+        self._fill(line)

@@ -1,0 +1,252 @@
+"""The worker as a member of its consumer group: fetching, pausing, rebalances and commits."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
+
+from kafka_retry.core.errors import Unavailable
+from kafka_retry.core.offsets import Commit
+from kafka_retry.kafka import clients
+from kafka_retry.observe.logs import Throttled, log
+from kafka_retry.observe.metrics import ERRORS
+from kafka_retry.settings import Settings
+from kafka_retry.worker.engine import Engine
+from kafka_retry.worker.partition import Partition
+
+_BATCH = 500
+_COMMIT_INTERVAL = 0.5
+_RECOMMIT_INTERVAL = 600.0  # quiet partitions too, since commits expire
+_REVOKE_WAIT = 2.0
+
+Callback = Callable[[list[TopicPartition]], None]
+
+
+class Member:
+    def __init__(
+        self,
+        settings: Settings,
+        engine: Engine,
+        pump: Callable[[float], None],
+        committed: dict[tuple[str, int], int],
+    ) -> None:
+        """`pump` moves attempts and writes along for up to the given time, without reading.
+
+        `committed` is kept up to date with the commits that the broker has acknowledged.
+        """
+        self.joined = False
+        self._committed = committed
+        self._engine, self._intake, self._pump = engine, engine.intake, pump
+        self._incremental = clients.rebalances_incrementally(settings)
+        self._errors = partial(ERRORS.labels, settings.namespace)
+        self._log = Throttled()
+        self._rebalanced = False
+        self._failure: Exception | None = None
+        self._revoke_wait = _REVOKE_WAIT
+        self._committing = False
+        self._commit_at = self._recommit_at = 0.0
+        tuning = {
+            "enable.partition.eof": True,
+            "auto.offset.reset": "error",  # so that skipped records are noticed
+            "topic.metadata.refresh.interval.ms": 10_000,  # new tiers and partitions
+            "on_commit": self._on_commit,
+        }
+        self._consumer = clients.consumer(settings, "workers", tuning)
+        self._consumer.subscribe(
+            [settings.topics.work_pattern],
+            on_assign=self._guarded(self._on_assign),
+            on_revoke=self._guarded(self._on_revoke),
+            on_lost=self._guarded(self._on_lost),
+        )
+
+    def fetch(self, wait: float) -> bool:
+        """Give the engine what has arrived, waiting for a first record. True if anything had."""
+        self._rebalanced = False
+        messages = self._consumer.consume(_BATCH, 0)
+        if not messages and wait and not self._rebalanced:
+            first = self._consumer.poll(wait)
+            messages = [] if first is None else [first]
+        if self._failure:
+            raise self._failure
+        if self._rebalanced:
+            # Some may date from the old assignment, and would look like a gap in the log.
+            self._intake.decline(messages)
+        else:
+            self._deliver(messages)
+        return bool(messages)
+
+    def steer(self, now: float) -> None:
+        """Carry out the engine's pauses and resumptions."""
+        if paused := self._intake.to_pause:
+            self._intake.to_pause = []
+            self._consumer.pause([TopicPartition(p.topic, p.number) for p in paused])
+        for partition in self._engine.resume(now):
+            position = _position(partition)
+            try:
+                self._consumer.resume([position])
+                self._consumer.seek(position)  # which also wakes the fetcher
+            except KafkaException as error:
+                log.debug("cannot seek %s yet: %s", partition, error)
+                self._intake.pause(partition, now + 0.1)
+
+    def commit(self) -> None:
+        """Commit in the background, now and then, and one request at a time."""
+        now = time.monotonic()
+        if now < self._commit_at + self._committing * clients.REQUEST_TIMEOUT:
+            return
+        everything = now >= self._recommit_at
+        if everything:
+            self._recommit_at = now + _RECOMMIT_INTERVAL
+        self._commit_at = now + _COMMIT_INTERVAL
+        if offsets := self._offsets([p for p in self._intake.owned() if p.changed or everything]):
+            self._committing = True
+            self._consumer.commit(offsets=offsets, asynchronous=True)
+
+    def leave(self) -> None:
+        self._revoke_wait = 0.0  # the drain is over
+        self._consumer.close()
+
+    def _deliver(self, messages: list[Message]) -> None:
+        """In order, because the end of a partition tells of gaps before it."""
+        start, now = 0, time.time()
+        for index, message in enumerate(messages):
+            if error := message.error():
+                self._engine.read(messages[start:index], now)
+                self._on_event(message, error)
+                start = index + 1
+        self._engine.read(messages[start:], now)
+
+    def _on_event(self, message: Message, error: KafkaError) -> None:
+        if error.code() == KafkaError._PARTITION_EOF:
+            self._intake.reached_end(message)
+        elif error.code() == KafkaError._AUTO_OFFSET_RESET:
+            self._out_of_range(message)
+        elif clients.stops_consumer(error):
+            raise Unavailable(f"the consumer cannot go on: {error.str()}")
+        else:
+            self._log.warning("Kafka: %s", error.str())
+
+    def _out_of_range(self, message: Message) -> None:
+        partition = self._intake.partitions.get((message.topic() or "", message.partition() or 0))
+        if not partition or partition not in self._intake.owned():
+            return
+        where = TopicPartition(partition.topic, partition.number)
+        try:
+            low, high = self._consumer.get_watermark_offsets(where, clients.REQUEST_TIMEOUT)
+        except KafkaException as error:
+            raise Unavailable(f"cannot find {partition}: {clients.describe(error)}") from None
+        position = partition.offsets.position
+        if position < low:
+            log.error("%s: %d records were deleted before they ran", partition, low - position)
+            self._errors("records_deleted").inc(low - position)
+        elif position > high:
+            log.error("%s is shorter than it was, so it is read again from its start", partition)
+            self._errors("log_truncated").inc()
+            self._engine.revoke([partition], time.time())
+            self._intake.assign({})
+            (partition,) = self._intake.assign({(partition.topic, partition.number): Commit(0)})
+        partition.offsets.skip_to(low)
+        # A partition that has failed this way starts again only on a new assignment.
+        self._consumer.incremental_unassign([where])
+        self._consumer.incremental_assign([_position(partition)])
+
+    def _guarded(self, callback: Callback) -> Callable[[Consumer, list[TopicPartition]], None]:
+        """A callback that raised would lose fetched records, and hang `close()`."""
+
+        def guarded(_: Consumer, partitions: list[TopicPartition]) -> None:
+            self._rebalanced = True
+            try:
+                callback(partitions)
+            except Exception as error:
+                self._failure = self._failure or error
+
+        return guarded
+
+    def _on_assign(self, assigned: list[TopicPartition]) -> None:
+        commits = {
+            (tp.topic, tp.partition): Commit(max(tp.offset, 0), tp.metadata or "")
+            for tp in self._read_commits(assigned)
+        }
+        positions = [_position(partition) for partition in self._intake.assign(commits)]
+        if self._incremental:
+            self._consumer.incremental_assign(positions)
+        else:
+            self._consumer.assign(positions)
+        self._consumer.resume(positions)  # a pause outlives its assignment
+        self.joined = True
+        log.info("working on %d partitions", len(self._intake.owned()))
+
+    def _read_commits(self, assigned: list[TopicPartition]) -> list[TopicPartition]:
+        """Starting without them would run finished work again, so this waits out an outage."""
+        while assigned:
+            try:
+                commits = self._consumer.committed(assigned, clients.REQUEST_TIMEOUT)
+                if not (errors := [tp.error for tp in commits if tp.error]):
+                    return commits
+                raise KafkaException(errors[0])
+            except KafkaException as error:
+                if self._engine.stopping or error.args[0].code() in clients.DENIED:
+                    raise Unavailable(f"cannot read commits: {clients.describe(error)}") from None
+                self._log.warning("cannot read commits yet: %s", clients.describe(error))
+                self._pump(0.2)
+        return []
+
+    def _on_revoke(self, revoked: list[TopicPartition]) -> None:
+        """The loop's one wait. It stalls the whole group, so it is short."""
+        partitions, began = self._release(revoked), time.time()
+        deadline = time.monotonic() + self._revoke_wait
+        while time.monotonic() < deadline and self._engine.unfinished(
+            partitions, started_after=began - _REVOKE_WAIT
+        ):
+            self._pump(0.005)
+        try:
+            if offsets := self._offsets(partitions):
+                self._on_commit(None, self._consumer.commit(offsets=offsets, asynchronous=False))
+        except KafkaException as error:
+            log.warning("recent attempts may repeat: cannot commit: %s", clients.describe(error))
+
+    def _on_lost(self, lost: list[TopicPartition]) -> None:
+        log.warning("the group has dropped this worker, which will rejoin")
+        self._release(lost)
+
+    def _release(self, given_up: list[TopicPartition]) -> list[Partition]:
+        names = {(tp.topic, tp.partition) for tp in given_up}
+        partitions = [p for p in self._intake.owned() if (p.topic, p.number) in names]
+        self._engine.revoke(partitions, time.time())
+        self.joined = self._incremental
+        return partitions
+
+    def _offsets(self, partitions: list[Partition]) -> list[TopicPartition]:
+        offsets = []
+        for partition in partitions:
+            partition.changed = False
+            if partition.offsets.end:
+                commit = partition.offsets.commit()
+                if commit.dropped:
+                    self._errors("commit_overflow").inc()
+                where = partition.topic, partition.number
+                offsets.append(TopicPartition(*where, commit.offset, commit.metadata))
+        return offsets
+
+    def _on_commit(self, error: KafkaError | None, offsets: list[TopicPartition]) -> None:
+        self._committing = False
+        for tp in offsets:
+            if not (error or tp.error):
+                self._committed[tp.topic, tp.partition] = tp.offset
+            elif partition := self._intake.partitions.get((tp.topic, tp.partition)):
+                partition.changed = True
+        if error and error.code() != KafkaError.REBALANCE_IN_PROGRESS:
+            self._log.warning("a commit failed, and will be retried: %s", error.str())
+
+
+def _position(partition: Partition) -> TopicPartition:
+    offset = partition.offsets.position or OFFSET_BEGINNING
+    return TopicPartition(partition.topic, partition.number, offset)

@@ -1,0 +1,122 @@
+"""The worker: one thread that connects the engine to Kafka, the executors and the clock."""
+
+import asyncio
+import time
+from contextlib import ExitStack
+from math import floor, inf
+from queue import Empty, SimpleQueue
+
+from kafka_retry.app import RetryApp
+from kafka_retry.core.errors import ConfigError
+from kafka_retry.kafka import clients, control, topics
+from kafka_retry.observe.logs import log
+from kafka_retry.worker.engine import Engine
+from kafka_retry.worker.executors import Coroutines, Done, Threads
+from kafka_retry.worker.group import Member
+from kafka_retry.worker.upkeep import Upkeep
+from kafka_retry.worker.writer import Writer
+
+# The loop can wait on the consumer or on the executors, but not on both. So while attempts are
+# running it looks at each in turn, less often the longer nothing has happened.
+_SHORTEST_GLANCE, _LONGEST_GLANCE = 0.001, 0.02
+_IDLE_WAIT = 0.1
+_SWEEP_INTERVAL = 0.05
+_POLL_INTERVAL = 0.25  # even with no room, to stay in the group
+
+
+class Worker:
+    def __init__(
+        self, app: RetryApp, *, once: bool = False, loop: asyncio.AbstractEventLoop | None = None
+    ) -> None:
+        if not app.settings.enabled:
+            raise ConfigError("kafka-retry is switched off by the setting `enabled`")
+        if not app.handlers:
+            raise ConfigError(f"the app {app.settings.namespace} has no handlers")
+        for handler in app.handlers.values():
+            handler.check()
+        self.settings = app.settings
+        self._once = once
+        self._engine = Engine(app.settings, app.handlers, due_by=time.time() if once else inf)
+        self._done: Done = SimpleQueue()
+        self._threads = Threads(self._done)
+        self._coroutines = Coroutines(self._done, loop)
+        self._stop_by = inf
+        self._sweep_at = self._polled_at = self._stirred_at = 0.0
+
+    def run(self) -> int:
+        """Work until stopped, or with `once` until nothing is due. Returns the attempts made."""
+        with ExitStack() as stack:
+            self._connect(stack)
+            while not self._finished():
+                self._turn()
+        return self._engine.attempts
+
+    def stop(self) -> None:
+        """Drain and leave the group. Any thread or signal handler may call this."""
+        self._stop_by = min(self._stop_by, time.monotonic() + self.settings.drain)
+
+    def _connect(self, stack: ExitStack) -> None:
+        settings = self.settings
+        with clients.admin(settings) as admin:
+            topics.create_missing(admin, settings)
+            configs = topics.read_configs(admin, settings)
+            for problem in topics.check(configs, settings):
+                if problem.loses_tasks:
+                    raise ConfigError(str(problem))
+                log.warning("%s", problem)
+            control.check_group(admin, settings)
+            self._upkeep = Upkeep(settings, configs)
+            stack.callback(self._upkeep.close)
+            self._writer = Writer(settings, self._engine, self._upkeep.topic_is_missing)
+            stack.callback(self._writer.close)
+            self._writer.announce(control.group_claim(settings))
+        stack.callback(self._threads.close)
+        stack.callback(self._coroutines.close)
+        self._member = Member(settings, self._engine, self._pump, self._upkeep.committed)
+        stack.callback(self._member.leave)
+
+    def _finished(self) -> bool:
+        engine = self._engine
+        if self._stop_by == inf:
+            return self._once and self._member.joined and engine.all_due_done()
+        if not engine.stopping:
+            log.info("stopping: waiting up to %g s for running attempts", self.settings.drain)
+            engine.stop(time.time())
+        return not engine.busy or time.monotonic() >= self._stop_by
+
+    def _turn(self) -> None:
+        engine, member = self._engine, self._member
+        now, tick = time.time(), time.monotonic()
+        member.steer(now)
+        wait = max(engine.next_event(now) - now, 0.0)
+        if engine.has_room(now) or tick - self._polled_at >= _POLL_INTERVAL:
+            self._polled_at = tick
+            # The consumer waits in whole milliseconds; `_pump` waits out the rest.
+            idle_wait = 0.0 if engine.busy else floor(min(wait, _IDLE_WAIT) * 1000) / 1000
+            if member.fetch(idle_wait):
+                self._stirred_at, wait = tick, 0.0
+            elif idle_wait:
+                wait = 0.0
+        glance = min(max((tick - self._stirred_at) / 20, _SHORTEST_GLANCE), _LONGEST_GLANCE)
+        self._pump(min(wait, glance))
+        member.commit()
+        self._upkeep.offer(engine.intake)
+
+    def _pump(self, wait: float) -> None:
+        """Start what is due, wait a little for attempts to end, and write what follows."""
+        engine, now = self._engine, time.time()
+        engine.fire(now)
+        for line in engine.active:
+            if line.ready:
+                (self._coroutines if line.handler.is_async else self._threads).wake(line)
+        try:
+            engine.finish(*self._done.get(timeout=wait))
+            self._stirred_at = time.monotonic()
+            for _ in range(self._done.qsize()):
+                engine.finish(*self._done.get())
+        except Empty:
+            pass
+        if (tick := time.monotonic()) >= self._sweep_at:
+            self._sweep_at = tick + _SWEEP_INTERVAL
+            self._coroutines.cancel(engine.sweep(time.time()))
+        self._writer.pump()

@@ -1,0 +1,76 @@
+"""What a worker knows of one partition, and of each record that it has taken from it."""
+
+from enum import Enum, auto
+
+from kafka_retry.core.event import Event
+from kafka_retry.core.offsets import Offsets
+from kafka_retry.wire.headers import Headers
+
+
+class Ownership(Enum):
+    OURS = auto()
+    REVOKED = auto()  # and may come straight back
+    GONE = auto()
+
+
+class Partition:
+    def __init__(self, topic: str, number: int, delay: float) -> None:
+        self.topic, self.number, self.delay = topic, number, delay
+        self.offsets: Offsets[Job] = Offsets()
+        self.ownership = Ownership.OURS
+        self.changed = False  # since the last commit
+        self.resume_at: float | None = None  # set while it is paused
+        self.head_appended_at: float | None = None  # of the record that it is paused at
+        self.caught_up = False
+
+    def oldest_appended_at(self) -> float | None:
+        """When the oldest unsettled record that we have seen was appended."""
+        job = next(iter(self.offsets.taken.values()), None)
+        return job.appended_at if job else self.head_appended_at
+
+    def __repr__(self) -> str:
+        return f"{self.topic}[{self.number}]"
+
+
+class Job:
+    """A record on its way through the worker. It stays bytes until it is about to run."""
+
+    __slots__ = (
+        "appended_at",
+        "event",
+        "expired",
+        "headers",
+        "key",
+        "offset",
+        "partition",
+        "queued_at",
+        "size",
+        "started_at",
+        "unacknowledged",
+        "value",
+        "wake_at",
+        "written_off",
+    )
+
+    event: Event
+    queued_at: float
+
+    def __init__(
+        self,
+        partition: Partition,
+        offset: int,
+        key: bytes | None,
+        value: bytes | None,
+        headers: Headers,
+        appended_at: float,
+        wake_at: float,
+    ) -> None:
+        self.partition, self.offset = partition, offset
+        self.key, self.value, self.headers = key, value, headers
+        self.size = len(value or b"") + 1000  # with the objects around it
+        self.appended_at = appended_at  # by the broker's clock
+        self.wake_at = wake_at  # the due time, or the end of a hold
+        self.started_at = 0.0
+        self.expired = False  # it ran past its timeout
+        self.written_off = False  # and then for so long that the task went on without it
+        self.unacknowledged = 0  # writes that follow from it

@@ -1,0 +1,149 @@
+"""Slow chores, on their own thread: trimming settled records, and measuring the backlog."""
+
+import threading
+import time
+from dataclasses import dataclass
+from queue import SimpleQueue
+
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from kafka_retry.core.errors import Unavailable
+from kafka_retry.kafka import clients, topics
+from kafka_retry.kafka.reader import find_offsets
+from kafka_retry.observe.logs import Throttled, log
+from kafka_retry.observe.metrics import BACKLOG, EXPIRY, OVERDUE_AGE
+from kafka_retry.settings import Settings
+from kafka_retry.worker.intake import Intake
+
+_INTERVAL = 2.0
+_TRIM_REFUSALS = (
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError._UNSUPPORTED_FEATURE,
+)
+
+Name = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class _View:
+    """A partition as the loop last saw it."""
+
+    delay: float
+    end: int
+    taken: int
+    taken_and_due: int
+    unread: list[int]
+    oldest_appended_at: float | None
+
+
+class Upkeep:
+    def __init__(self, settings: Settings, configs: topics.Configs) -> None:
+        self.committed: dict[Name, int] = {}  # acknowledged, and not yet trimmed to
+        self._settings = settings
+        self._retention = {name: topics.retention_of(config) for name, config in configs.items()}
+        self._may_trim = settings.trim
+        self._trimmed: dict[Name, int] = {}
+        self._measured: set[str] = set()
+        self._topic_missing = False
+        self._next_at = 0.0
+        self._views: SimpleQueue[tuple[dict[Name, _View], float] | None] = SimpleQueue()
+        self._log = Throttled(60)
+        self._thread = threading.Thread(target=self._serve, name="kafka-retry-upkeep", daemon=True)
+        self._thread.start()
+
+    def offer(self, intake: Intake) -> None:
+        """Called by the loop on every turn; now and then it takes a copy of what it needs."""
+        if (now := time.monotonic()) >= self._next_at and self._views.empty():
+            self._next_at, wall = now + _INTERVAL, time.time()
+            views = {
+                (p.topic, p.number): _View(
+                    p.delay,
+                    p.offsets.end,
+                    len(p.offsets.taken),
+                    sum(job.wake_at <= wall for job in p.offsets.taken.values()),
+                    list(p.offsets.unread),
+                    p.oldest_appended_at(),
+                )
+                for p in intake.owned()
+            }
+            self._views.put((views, wall + intake.skew))
+
+    def topic_is_missing(self) -> None:
+        self._topic_missing = True
+
+    def close(self) -> None:
+        """Trim once more, or a worker that only ever runs briefly never would."""
+        self._views.put(None)
+        self._thread.join(2)
+
+    def _serve(self) -> None:
+        with clients.admin(self._settings) as admin:
+            while True:
+                work = self._views.get()
+                try:
+                    admin.poll(0)
+                    self._trim(admin)
+                    if self._topic_missing:
+                        self._topic_missing = False
+                        topics.create_missing(admin, self._settings)
+                    if work:
+                        self._measure(admin, *work)
+                except (KafkaException, Unavailable) as error:
+                    self._log.warning("upkeep failed for now: %s", clients.describe(error))
+                if not work:
+                    return
+
+    def _trim(self, admin: AdminClient) -> None:
+        # Each commit is used once: an old one could cut into a topic that was made anew.
+        commits = {name: self.committed.pop(name) for name in list(self.committed)}
+        moved = [
+            TopicPartition(*name, offset)
+            for name, offset in commits.items()
+            if offset != self._trimmed.get(name, 0)
+        ]
+        if not (self._may_trim and moved):
+            return
+        answers = admin.delete_records(moved, request_timeout=clients.REQUEST_TIMEOUT)
+        for tp, answer in answers.items():
+            try:
+                self._trimmed[tp.topic, tp.partition] = answer.result().low_watermark
+            except KafkaException as error:
+                if error.args[0].code() not in _TRIM_REFUSALS:
+                    raise
+                self._may_trim = False
+                log.warning(
+                    "settled records cannot be trimmed (%s); set `retention`, and trim=false",
+                    clients.describe(error),
+                )
+                return
+
+    def _measure(self, admin: AdminClient, views: dict[Name, _View], broker_now: float) -> None:
+        """An unread record is overdue once it has spent its tier's delay there; until then it waits."""
+        ends = find_offsets(admin, {TopicPartition(*name): OffsetSpec.latest() for name in views})
+        ready_by = {
+            TopicPartition(*name): OffsetSpec.for_timestamp(int((broker_now - view.delay) * 1000))
+            for name, view in views.items()
+            if view.delay and (view.unread or view.end < ends[name])
+        }
+        first_waiting = find_offsets(admin, ready_by)
+        self._measured |= {topic for topic, _ in views}
+        for topic in self._measured:
+            total = overdue = 0
+            oldest = broker_now
+            for name, view in views.items():
+                if name[0] == topic:
+                    edge = first_waiting.get(name, -1)
+                    edge = ends[name] if edge < 0 else edge
+                    total += view.taken + len(view.unread) + max(ends[name] - view.end, 0)
+                    overdue += view.taken_and_due + max(edge - view.end, 0)
+                    overdue += sum(offset < edge for offset in view.unread)
+                    oldest = min(oldest, view.oldest_appended_at or oldest)
+            labels, age = (self._settings.namespace, topic), broker_now - oldest
+            BACKLOG.labels(*labels, "overdue").set(overdue)
+            BACKLOG.labels(*labels, "waiting").set(max(total - overdue, 0))
+            OVERDUE_AGE.labels(*labels).set(max(age - self._settings.topics.delay_of(topic), 0))
+            if retention := self._retention.get(topic):
+                EXPIRY.labels(*labels).set(retention - age)

@@ -1,0 +1,88 @@
+import os
+import uuid
+
+import pytest
+from hypothesis import settings
+
+from kafka_retry import RetryApp
+from kafka_retry.embedded import EmbeddedKafka
+from tests.support.databases import MariaDB, PostgreSQL
+from tests.support.deployment import Deployment
+
+settings.register_profile("no deadline", deadline=None)
+settings.load_profile("no deadline")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"skipped: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_settings(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.startswith("KAFKA_RETRY_") and name != "KAFKA_RETRY_MAVEN_URL":
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def namespace():
+    return f"t{uuid.uuid4().hex[:10]}"
+
+
+@pytest.fixture
+def app(namespace):
+    """An app that is connected to nothing."""
+    return RetryApp(namespace)
+
+
+@pytest.fixture
+def harness(app, retry_harness):
+    return retry_harness(app)
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    """As on a stock broker, topics would be auto-created if a client let them be."""
+    with EmbeddedKafka(properties={"auto.create.topics.enable": "true"}) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def live(kafka, namespace, tmp_path):
+    """A namespace on the shared broker."""
+    with Deployment(kafka, namespace, tmp_path) as deployment:
+        yield deployment
+
+
+def _server(kind):
+    if not kind.installed():
+        pytest.skip(f"{kind.__name__} is not installed")
+    with kind() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    yield from _server(PostgreSQL)
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    yield from _server(MariaDB)
+
+
+@pytest.fixture(params=["sqlite", "postgresql", "mariadb"])
+def database_url(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/history.db"
+    return request.getfixturevalue(request.param).new_database()

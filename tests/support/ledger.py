@@ -1,0 +1,57 @@
+"""What handlers really ran, and when, in a file that the product knows nothing of."""
+
+import os
+import time
+from collections import defaultdict
+from functools import cache
+from typing import NamedTuple
+
+from kafka_retry import current_attempt
+
+
+class Run(NamedTuple):
+    item: int
+    number: int
+    at: float
+    pid: int
+    task_id: str
+
+
+@cache
+def _file():
+    return os.open(os.environ["LEDGER"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+
+def note_run(item):
+    """Called by a handler as it starts. One write, so it survives SIGKILL whole or not at all."""
+    attempt = current_attempt()
+    line = f"{item} {attempt.number} {time.time()!r} {os.getpid()} {attempt.task_id}\n"
+    os.write(_file(), line.encode())
+    return attempt.number
+
+
+class Ledger:
+    def __init__(self, path):
+        self.path = path
+        self._runs = defaultdict(list)
+        self._read = 0
+        path.touch()
+
+    @property
+    def runs(self):
+        """Each item's runs, in order."""
+        with self.path.open("rb") as file:
+            file.seek(self._read)
+            text = file.read()
+        text = text[: text.rfind(b"\n") + 1]
+        self._read += len(text)
+        for line in text.decode().splitlines():
+            item, number, at, pid, task_id = line.split()
+            self._runs[int(item)].append(Run(int(item), int(number), float(at), int(pid), task_id))
+        return self._runs
+
+    def count(self):
+        return sum(map(len, self.runs.values()))
+
+    def numbers(self, item):
+        return [run.number for run in self.runs.get(item, ())]

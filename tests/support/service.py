@@ -1,0 +1,44 @@
+"""The app that tests run in worker processes. Its settings come from the environment."""
+
+import asyncio
+import os
+import threading
+import time
+
+from kafka_retry import RetryApp
+from tests.support.ledger import note_run
+
+app = RetryApp()
+
+
+@app.retry("flaky", on=ConnectionError, key="item")
+def flaky(item: int, failures: int = 0, padding: str = "") -> None:
+    if note_run(item) <= failures:
+        raise ConnectionError("down")
+
+
+@app.retry("flaky-async", on=ConnectionError, key="item")
+async def flaky_async(item: int, failures: int = 0, seconds: float = 0) -> None:
+    number = note_run(item)
+    await asyncio.sleep(seconds)
+    if number <= failures:
+        raise ConnectionError("down")
+
+
+@app.retry("slow", key="item")
+def slow(item: int, seconds: float) -> None:
+    note_run(item)
+    time.sleep(seconds)
+
+
+@app.retry("gated", key="item")
+def gated(item: int, gate: str) -> None:
+    """Runs until a file appears."""
+    note_run(item)
+    while not os.path.exists(gate):
+        time.sleep(0.02)
+
+
+@app.retry("hung")
+def hung(padding: str = "") -> None:
+    threading.Event().wait()

@@ -1,0 +1,39 @@
+from mypy import api
+
+from tests.support.deployment import ROOT
+
+USAGE = """
+from decimal import Decimal
+from typing import assert_type
+from kafka_retry import RetryApp
+
+app = RetryApp("billing")
+
+@app.retry("charge", on=OSError, rule="10s", key="order_id")
+def charge(order_id: int, amount: Decimal) -> str: return ""
+
+@app.retry("quiet", suppress=True)
+def quiet(order_id: int) -> str: return ""
+
+@app.retry("later", suppress=True)
+async def later(order_id: int) -> str: return ""
+
+async def main() -> None:
+    assert_type(charge(1, Decimal(1)), str)
+    assert_type(quiet(1), str | None)
+    assert_type(await later(1), str | None)
+    assert_type(await later.options(delay="1s").asubmit(1), str)
+    charge("one", Decimal(1))  # type: ignore[arg-type]
+    charge.submit(1)  # type: ignore[call-arg]
+    app.retry("typo", rul="1s")  # type: ignore[call-overload]
+    with charge.batch() as batch:
+        batch.submit(1, 2)  # type: ignore[arg-type]
+"""
+
+
+def test_callers_keep_their_type_hints(monkeypatch):
+    """Strict mode also fails on an `ignore` that is not needed, so each marks a caught mistake."""
+    monkeypatch.setenv("MYPYPATH", str(ROOT))
+    options = "--strict", "--follow-imports=silent", f"--cache-dir={ROOT}/.mypy_cache/usage"
+    report, _, status = api.run([*options, "-c", USAGE])
+    assert status == 0, report

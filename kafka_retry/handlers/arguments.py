@@ -146,8 +146,8 @@ def _adapter_for(hints: dict[str, Any]) -> TypeAdapter[dict[str, Any]]:
     fields = {name: NotRequired[hint] for name, hint in hints.items()}
     record: Any = TypedDict("Stored", fields, extra_items=Any)  # type: ignore[misc]
     # Pydantic passes a config all the way in only if the outermost type is not a record itself.
-    outer: Any = NewType("Configured", record)
-    adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(outer, config=_JSON)
+    Outer = NewType("Outer", record)  # type: ignore[valid-newtype]
+    adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(Outer, config=_JSON)
     adapter.rebuild(raise_errors=True)
     return adapter
 

@@ -121,7 +121,7 @@ class Upkeep:
                 return
 
     def _measure(self, admin: AdminClient, views: dict[Name, _View], broker_now: float) -> None:
-        """An unread record is overdue once it has spent its tier's delay there; until then it waits."""
+        """An unread record is overdue once it has spent its tier's delay there."""
         ends = find_offsets(admin, {TopicPartition(*name): OffsetSpec.latest() for name in views})
         ready_by = {
             TopicPartition(*name): OffsetSpec.for_timestamp(int((broker_now - view.delay) * 1000))

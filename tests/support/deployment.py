@@ -45,7 +45,9 @@ class Process(subprocess.Popen):
     def __init__(self, command, log, **options):
         self._log = log
         with log.open("wb") as output:
-            super().__init__(command, stdout=output, stderr=output, **options)
+            super().__init__(
+                command, stdout=output, stderr=output, start_new_session=True, **options
+            )
 
     @property
     def log(self):
@@ -81,7 +83,8 @@ class Process(subprocess.Popen):
 
 
 class Deployment:
-    def __init__(self, kafka, namespace, folder, **settings):
+    def __init__(self, kafka, namespace, folder, quiet=False, **settings):
+        self.quiet = quiet
         self.kafka, self.namespace, self.folder = kafka, namespace, folder
         self.ledger = Ledger(folder / "ledger")
         self.given = {
@@ -103,7 +106,8 @@ class Deployment:
         for process in self.processes:
             process.kill()
             process.wait()
-            print(f"--- {process.args[3:]}\n{process.log[-3000:]}")
+            if not self.quiet:
+                print(f"--- {process.args[3:]}\n{process.log[-3000:]}")
         self._stack.close()
         with suppress(KafkaException):  # or the shared broker would slow down test by test
             ours = [t for t in self.admin.list_topics(timeout=1).topics if self.namespace in t]

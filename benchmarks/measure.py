@@ -1,0 +1,90 @@
+"""The measurements that workloads are made of."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+import psutil
+
+from tests.support.waiting import until
+
+
+def seconds(action):
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+def rate(action, threads=1, duration=2.0):
+    """Calls of `action(n)` a second."""
+    action(0)
+    numbers, end = count(), time.perf_counter() + duration
+
+    def repeat(_):
+        while time.perf_counter() < end:
+            action(next(numbers))
+
+    with ThreadPoolExecutor(threads) as pool:
+        took = seconds(lambda: list(pool.map(repeat, range(threads))))
+    return next(numbers) / took
+
+
+def drain(contender, timeout=300):
+    """Wait for every task's last attempt."""
+    load, stamps, item = contender.load, contender.stamps, 0
+
+    def done():
+        nonlocal item
+        while item < load.tasks and stamps.attempts(item) > load.failures:
+            item += 1
+        return item == load.tasks
+
+    until(done, timeout, lambda: [p.log[-2000:] for p in contender.live.processes])
+
+
+def throughput(contender, processes=None, then=None):
+    """Attempts a second through a full backlog, from the first start to the last end."""
+    load = contender.load
+    contender.bulk(range(load.tasks))
+    contender.start(*[processes] if processes else [])
+    drain(contender)
+    last = then() if then else max(contender.stamps.starts(load.failures)) + load.sleep
+    return load.tasks * (load.failures + 1) / (last - min(contender.stamps.starts(0)))
+
+
+def warm_up(contender):
+    workers = contender.start()
+    contender.submit(contender.load.tasks)
+    until(lambda: contender.stamps.attempts(contender.load.tasks))
+    time.sleep(3)  # for the last worker to join the group
+    return workers
+
+
+def lateness(contender, per_second, wait=True):
+    """Milliseconds late of each task's retry, with tasks arriving at an even pace."""
+    load, sent, began = contender.load, 0, time.time()
+    while sent < load.tasks:
+        time.sleep(0.005)
+        due = min(int((time.time() - began) * per_second), load.tasks)
+        if due > sent:
+            contender.bulk(range(sent, due))
+        sent = due
+    end = time.time()
+    drain(contender) if wait else time.sleep(3)
+    starts = zip(contender.stamps.starts(0), contender.stamps.starts(1), strict=True)
+    dues = [(first + load.delay_of(item), retry) for item, (first, retry) in enumerate(starts)]
+    late = sorted(1000 * ((retry or end + 3) - due) for due, retry in dues if wait or due < end)
+    return {
+        "p50 ms": late[len(late) // 2],
+        "p99 ms": late[len(late) * 99 // 100],
+        "early": sum(value < 0 for value in late),
+    }
+
+
+def cpu_percent(processes, duration):
+    """Of one core, for the busiest of these."""
+    watched = [psutil.Process(process.pid) for process in processes]
+    for process in watched:
+        process.cpu_percent()
+    time.sleep(duration)
+    return max(process.cpu_percent() for process in watched)

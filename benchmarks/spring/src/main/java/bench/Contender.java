@@ -1,0 +1,61 @@
+package bench;
+
+import java.io.IOException;
+import java.io.RandomAccessFile;
+import java.nio.ByteOrder;
+import java.nio.DoubleBuffer;
+import java.nio.channels.FileChannel;
+import java.time.Instant;
+import org.springframework.beans.factory.annotation.Value;
+import org.springframework.boot.SpringApplication;
+import org.springframework.boot.autoconfigure.SpringBootApplication;
+import org.springframework.kafka.annotation.BackOff;
+import org.springframework.kafka.annotation.KafkaListener;
+import org.springframework.kafka.annotation.RetryableTopic;
+import org.springframework.scheduling.annotation.EnableScheduling;
+
+/** The benchmark's handler on Spring Kafka. It writes the file that stamps.py describes. */
+@SpringBootApplication
+@EnableScheduling
+public class Contender {
+    @Value("${load.tasks}") int tasks;
+    @Value("${load.failures}") int failures;
+    @Value("${load.sleep}") long sleepMillis;
+    private final DoubleBuffer stamps;
+
+    Contender(@Value("${load.path}") String path) throws IOException {
+        try (var file = new RandomAccessFile(path, "rw")) {
+            var bytes = file.getChannel().map(FileChannel.MapMode.READ_WRITE, 0, file.length());
+            stamps = bytes.order(ByteOrder.nativeOrder()).asDoubleBuffer();
+        }
+    }
+
+    @KafkaListener(topics = "${load.topic}", groupId = "${load.topic}", concurrency = "${load.threads}")
+    @RetryableTopic(
+            attempts = "${load.attempts:6}",
+            numPartitions = "${load.partitions}",
+            backOff = @BackOff(delayString = "${load.delay}"))
+    void work(String record) throws InterruptedException {
+        if (mustFail(Integer.parseInt(record.substring(0, record.indexOf(' '))))) {
+            throw new IllegalStateException("down");
+        }
+        if (sleepMillis > 0) {
+            Thread.sleep(sleepMillis);
+        }
+    }
+
+    private boolean mustFail(int item) {
+        int at = 4 * item;
+        int made = (int) stamps.get(at + 3);
+        if (made < 3) {
+            var now = Instant.now();
+            stamps.put(at + made, now.getEpochSecond() + now.getNano() * 1e-9);
+        }
+        stamps.put(at + 3, made + 1);
+        return made < failures && item < tasks;
+    }
+
+    public static void main(String[] arguments) {
+        SpringApplication.run(Contender.class, arguments);
+    }
+}

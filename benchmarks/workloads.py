@@ -1,0 +1,198 @@
+"""The side-by-side workloads. Each yields (contender, figures) pairs."""
+
+import subprocess
+import time
+import timeit
+from contextlib import suppress
+
+from confluent_kafka import Producer
+
+from benchmarks import measure
+from benchmarks.contenders import Celery, Dramatiq, Ours, Spring, TunedSpring
+from benchmarks.stamps import PAYLOAD, Load
+from kafka_retry.core.decide import bury
+from kafka_retry.core.event import new_task
+from kafka_retry.wire.ids import new_id
+from tests.support.databases import PostgreSQL
+from tests.support.deployment import COMMAND
+from tests.support.waiting import until
+
+MILLION = 1_000_000
+
+
+def _storm(kafka, delay, sizes):
+    for kind, tasks in sizes.items():
+        with kind(kafka, Load(tasks, failures=2, delay=delay)) as contender:
+            yield kind.name, {"attempts/s": measure.throughput(contender)}
+
+
+def storm_1s(kafka):
+    sizes = {Ours: 200_000, TunedSpring: 200_000, Spring: 800, Dramatiq: 8000, Celery: 3000}
+    return _storm(kafka, 1, sizes)
+
+
+def storm_10s(kafka):
+    """Sized so that each contender's first pass outlasts the delay, and it is never idle."""
+    return _storm(kafka, 10, {Ours: 400_000, TunedSpring: 200_000, Dramatiq: 25_000})
+
+
+def storm_with_sink(kafka):
+    with PostgreSQL() as server:
+        yield Ours.name, {"attempts/s": sink_throughput(kafka, server.new_database(), 100_000)}
+
+
+def sink_throughput(kafka, url, tasks):
+    """Until the last row is in. The sink starts with the workers, on the whole backlog."""
+
+    def last_row():
+        until(lambda: sink.metric("sink_events_total") >= 4 * tasks, 600)
+        at = time.time()
+        assert ours.live.query("SELECT count(*) FROM kafka_retry_attempts")[0][0] >= 3 * tasks
+        assert ours.live.statuses() == {"succeeded": tasks}
+        return at
+
+    def with_sink(*arguments):
+        nonlocal sink
+        sink = ours.live.sink()
+        return start(*arguments)
+
+    with Ours(kafka, Load(tasks, failures=2), database_url=url) as ours:
+        sink, start, ours.start = None, ours.start, with_sink
+        return measure.throughput(ours, then=last_row)
+
+
+def slow_io(kafka):
+    for kind, tasks in {Ours: 60_000, TunedSpring: 40, Dramatiq: 10_000, Celery: 2500}.items():
+        with kind(kafka, Load(tasks, sleep=0.05), partitions=1) as contender:
+            yield kind.name, {"calls/s": measure.throughput(contender, processes=1)}
+
+
+def _lateness(kafka, kinds, per_second, seconds, delay):
+    for kind in kinds:
+        with kind(kafka, Load(per_second * seconds, failures=1, delay=delay)) as contender:
+            measure.warm_up(contender)
+            yield kind.name, measure.lateness(contender, per_second, wait=bool(delay))
+
+
+def lateness_200(kafka):
+    return _lateness(kafka, [Ours, TunedSpring, Dramatiq], 200, 10, delay=2)
+
+
+def lateness_5000(kafka):
+    return _lateness(kafka, [Ours], 5000, 10, delay=2)
+
+
+def lateness_200_random(kafka):
+    return _lateness(kafka, [Ours], 200, 62, delay=0)
+
+
+def lateness_5000_random(kafka):
+    return _lateness(kafka, [Ours], 5000, 62, delay=0)
+
+
+def million_waiting(kafka):
+    with Ours(kafka, Load(2000, failures=1, delay=2)) as ours:
+        workers = measure.warm_up(ours)
+        idle = [worker.memory() for worker in workers]
+        for delay in "5m", "15m", "1h", "6h":
+            ours.bulk(range(MILLION // 4), delay=delay)
+        cpu = measure.cpu_percent(workers, 10)
+        grown = max(worker.memory() - before for worker, before in zip(workers, idle, strict=True))
+        yield Ours.name, {"MiB over idle": grown, "% CPU": cpu} | measure.lateness(ours, 200)
+
+
+def calls(kafka):
+    def succeed(item: int, payload: str) -> None: ...
+
+    def fail(item: int, payload: str) -> None:
+        raise ConnectionError("down")
+
+    def call(item):
+        with suppress(ConnectionError):
+            failing(item, PAYLOAD)
+
+    def write(item):
+        bare.produce(ours.live.topics.inbox, f"{item} {PAYLOAD}")
+        bare.flush()
+
+    def micros(function):
+        return min(timeit.repeat(lambda: function(1, PAYLOAD), number=50_000, repeat=3)) * 20
+
+    with Ours(kafka, Load(1)) as ours:
+        app = ours.live.app
+        failing = app.retry("fail", key="item")(fail)
+        added = micros(app.retry("succeed", key="item")(succeed)) - micros(succeed)
+        tuning = {"enable.idempotence": True, "linger.ms": 0, "socket.nagle.disable": True}
+        bare = Producer({"bootstrap.servers": kafka.bootstrap_servers} | tuning)
+        measure.rate(write)  # warms the broker up for both
+        yield "A bare acknowledged write", {"1 thread /s": measure.rate(write)}
+        yield (
+            Ours.name,
+            {
+                "1 thread /s": measure.rate(call),
+                "16 threads /s": measure.rate(call, 16),
+                "batch /s": 100_000 / measure.seconds(lambda: ours.bulk(range(100_000))),
+                "µs added to a success": added,
+            },
+        )
+    for kind in Dramatiq, Celery:
+        with kind(kafka, Load(1)) as peer:
+            one, many = measure.rate(peer.submit), measure.rate(peer.submit, 16)
+            yield kind.name, {"1 thread /s": one, "16 threads /s": many}
+
+
+def fill_dead_letters(ours, letters):
+    for start in range(0, letters, 5000):
+        now = time.time()
+        tasks = (
+            new_task(new_id(), "work-0", str(n), f'{{"item":{n},"payload":"{PAYLOAD}"}}', now)
+            for n in range(start, start + 5000)
+        )
+        ours.live.app.sender.send(
+            [bury(task, "for the benchmark", new_id(), now) for task in tasks]
+        )
+
+
+def timed_command(live, *arguments):
+    def run():
+        options = {"env": live.environment(), "cwd": live.folder, "stdout": subprocess.DEVNULL}
+        subprocess.run([*COMMAND, *arguments], check=True, **options)
+
+    return measure.seconds(run)
+
+
+def million_dead_letters(kafka):
+    with Ours(kafka, Load(1)) as ours:
+        fill_dead_letters(ours, MILLION)
+        figures = {
+            "list --json s": timed_command(ours.live, "dlt", "list", "--json"),
+            "replay s": timed_command(ours.live, "dlt", "replay", "--all"),
+        }
+        assert ours.live.writes(ours.live.topics.replay) >= MILLION
+        yield Ours.name, figures
+
+
+def start_up(kafka):
+    with Ours(kafka, Load(1)) as ours:
+        ours.submit(0)
+        began = time.time()
+        ours.start(1)
+        measure.drain(ours)
+        first = ours.stamps.starts(0)[0] - began
+        yield Ours.name, {"first attempt s": first, "--help s": timed_command(ours.live, "--help")}
+
+
+WORKLOADS = [
+    storm_1s,
+    storm_10s,
+    storm_with_sink,
+    slow_io,
+    lateness_200,
+    lateness_5000,
+    lateness_200_random,
+    lateness_5000_random,
+    million_waiting,
+    calls,
+    million_dead_letters,
+    start_up,
+]

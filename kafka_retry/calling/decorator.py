@@ -1,7 +1,7 @@
 """The original call: it runs here and now, and a matching failure becomes a task."""
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import wraps
 from typing import Any
 
 from kafka_retry.calling.nesting import Failure, Frame, store
@@ -21,7 +21,12 @@ class Call(Frame):
         self._sender, self._handler = sender, handler
         self._arguments = capture(args, kwargs)
         self._started_at = sender.clock()
-        super().__init__(new_id(), 1, partial(handler.key_of, *self._arguments))
+        super().__init__(new_id(), 1, "")
+
+    @property
+    def key(self) -> str | None:
+        """Worked out only if it is asked for, which a call that succeeds seldom does."""
+        return self._handler.key_of(self._handler.arguments.bind(*self._arguments)) or None
 
     def failed(self, error: BaseException, suppress: bool) -> tuple[list[Failure], bool]:
         """What to store now, and whether the error is then swallowed."""
@@ -37,12 +42,14 @@ class Call(Frame):
         if outcome.name == NOT_RETRYABLE:
             return None
         try:
-            arguments = handler.arguments.dump(handler.arguments.bind(*self._arguments))
+            arguments = handler.arguments.dump(values := handler.arguments.bind(*self._arguments))
         except TypeError:  # the call did not match the signature, so nothing ran
             return None
         except Unstorable as why:
             return Failure(sender, handler, error, None, str(why))
-        task = new_task(self.task_id, handler.name, self.key or "", arguments, self._started_at)
+        task = new_task(
+            self.task_id, handler.name, handler.key_of(values), arguments, self._started_at
+        )
         return Failure(
             sender, handler, error, decide(task, outcome, handler.policy, sender.clock())
         )

@@ -1,6 +1,5 @@
 """One failure makes one task, however many decorated calls it passes through."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Self
@@ -34,8 +33,8 @@ class Frame(Attempt):
 
     __slots__ = ("_ended", "_kept", "_outer", "_token")
 
-    def __init__(self, task_id: str, number: int, key: str | Callable[[], str]) -> None:
-        super().__init__(task_id, number, key)
+    def __init__(self, task_id: str, number: int, key: str) -> None:
+        self.task_id, self.number, self._key = task_id, number, key
         self._kept: list[Failure] = []
         self._ended = False
 

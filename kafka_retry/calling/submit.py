@@ -94,7 +94,7 @@ class Submitter(Generic[P]):
     def _task(self, args: Args, kwargs: Kwargs) -> Event:
         handler = self._handler
         values = handler.arguments.bind(*capture(args, kwargs))
-        key = handler.key_of(args, kwargs)
+        key = handler.key_of(values)
         return self._schedule.new_task(
             self._sender, handler.name, key, lambda: handler.arguments.dump(values)
         )

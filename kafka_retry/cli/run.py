@@ -1,5 +1,6 @@
 """The long-running commands: `worker` and `sink`."""
 
+import gc
 import os
 import signal
 import sys
@@ -53,6 +54,7 @@ def worker(
     app.configure(**{name: value for name, value in given.items() if value is not None})
     runner = Worker(app, once=once)
     _observe(app.settings, log_level)
+    _collect_garbage_rarely()
     stop_on_signal(runner.stop, app.settings.drain + sink * _SINK_CATCH_UP)
     catch_up = _SINK_CATCH_UP_ONCE if once else _SINK_CATCH_UP
     with _sink_beside(app.settings, runner.stop, catch_up) if sink else nullcontext():
@@ -80,6 +82,7 @@ def sink(
     )
     runner = Sink(settings)
     _observe(settings, log_level)
+    _collect_garbage_rarely()
     stop_on_signal(runner.stop, _SINK_CATCH_UP)
     runner.prepare()
     runner.run()
@@ -136,6 +139,12 @@ def _default_signals() -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _collect_garbage_rarely() -> None:
+    """Tasks come and go in thousands and make no cycles, so frequent collections find nothing."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def _observe(settings: "Settings", log_level: str) -> None:

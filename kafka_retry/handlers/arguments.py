@@ -54,6 +54,7 @@ class Arguments:
         self.signature = inspect.signature(function)
         parameters = self.signature.parameters.values()
         self._positional = [p.name for p in parameters if p.kind < Parameter.VAR_POSITIONAL]
+        self._names = set(self.signature.parameters)
         self._required = {p.name for p in parameters if not _optional(p)}
         self._by_name_only = all(
             p.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY) for p in parameters
@@ -69,39 +70,36 @@ class Arguments:
 
     def bind(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
         """The values that were passed, by parameter. Raises `TypeError` as the call would."""
-        values = dict(zip(self._positional, args, strict=False), **kwargs)
+        values = dict(zip(self._positional, args), **kwargs)  # noqa: B905
         if (
             self._by_name_only
             and len(values) == len(args) + len(kwargs)
-            and self._required <= values.keys() <= self.signature.parameters.keys()
+            and self._required.issubset(values)
+            and self._names.issuperset(kwargs)
         ):
             return values
         return self.signature.bind(*args, **kwargs).arguments
 
     def dump(self, values: dict[str, Any]) -> str:
-        try:
-            self.check()
-        except ConfigError as error:
-            raise Unstorable(str(error)) from None
         return _checked(values, self._round_trip)
 
-    def restore(self, stored: str) -> tuple[Args, Kwargs]:
+    def restore(self, stored: str) -> Kwargs:
         try:
-            values = self._adapter.validator.validate_json(stored or "{}")
-            if unknown := values.keys() - self.signature.parameters.keys():
-                raise ValueError(f"{min(unknown)}: the handler has no such parameter")
-            if missing := self._required - values.keys():
-                raise ValueError(f"{min(missing)}: it is missing")
+            values: Kwargs = self._adapter.validator.validate_json(stored or "{}")
         except Exception as error:  # users' validators can raise anything
             raise Unfit(f"the arguments do not fit the handler: {_first_line(error)}") from None
+        return values
+
+    def call(self, function: Callable[..., Any], values: Kwargs) -> Any:
+        """Call a function that has this signature."""
         if self._by_name_only:
-            return (), values
+            return function(**values)
         bound = inspect.BoundArguments(self.signature, values)
         bound.apply_defaults()
-        return bound.args, bound.kwargs
+        return function(*bound.args, **bound.kwargs)
 
     def _round_trip(self, values: dict[str, Any]) -> bytes:
-        adapter = self._adapter
+        adapter = self._adapter if self._required.issubset(values) else self._partial_adapter
         stored = adapter.serializer.to_json(values, by_alias=True, round_trip=True, warnings=False)
         restored = adapter.validator.validate_json(stored)
         for name, value in values.items():
@@ -114,13 +112,21 @@ class Arguments:
 
     @cached_property
     def _adapter(self) -> TypeAdapter[dict[str, Any]]:
+        return self._build(self._required)
+
+    @cached_property
+    def _partial_adapter(self) -> TypeAdapter[dict[str, Any]]:
+        """For finding the parameter at fault, one at a time."""
+        return self._build(set())
+
+    def _build(self, required: set[str]) -> TypeAdapter[dict[str, Any]]:
         hints = {name: self._hint(p) for name, p in self.signature.parameters.items()}
         try:
-            return _adapter_for(hints)
+            return _adapter_for(hints, required)
         except (PydanticUserError, TypeError):
             for name, hint in hints.items():
                 try:
-                    _adapter_for({name: hint})
+                    _adapter_for({name: hint}, set())
                 except (PydanticUserError, TypeError):
                     raise ConfigError(
                         f"the parameter {name!r} has a type that cannot be stored: {hint!r}"
@@ -140,11 +146,11 @@ class Arguments:
         return dict[str, hint] if parameter.kind is Parameter.VAR_KEYWORD else hint
 
 
-def _adapter_for(hints: dict[str, Any]) -> TypeAdapter[dict[str, Any]]:
+def _adapter_for(hints: dict[str, Any], required: set[str]) -> TypeAdapter[dict[str, Any]]:
     if not all(map(_could_be_stored, hints.values())):
         raise TypeError
-    fields = {name: NotRequired[hint] for name, hint in hints.items()}
-    record: Any = TypedDict("Stored", fields, extra_items=Any)  # type: ignore[misc]
+    fields = {name: hint if name in required else NotRequired[hint] for name, hint in hints.items()}
+    record: Any = TypedDict("Stored", fields, closed=True)  # type: ignore[misc]
     # Pydantic passes a config all the way in only if the outermost type is not a record itself.
     Outer = NewType("Outer", record)  # type: ignore[valid-newtype]
     adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(Outer, config=_JSON)
@@ -167,24 +173,21 @@ def _optional(parameter: Parameter) -> bool:
 def _checked(values: dict[str, Any], to_json: Callable[[dict[str, Any]], bytes]) -> str:
     """`values` as JSON, or an error that names the parameter at fault."""
 
-    def attempt(some: dict[str, Any]) -> bytes:
-        for value in some.values():
-            if type(value) is Refused:
-                raise ValueError(value.why)
-        return to_json(some)
-
+    for name, value in values.items():
+        if type(value) is Refused:
+            raise Unstorable(f"the parameter {name!r} cannot be stored: {value.why}")
     try:
-        stored = attempt(values)
+        stored = to_json(values)
     except Exception as whole:
         for name, value in values.items():
             try:
-                attempt({name: value})
+                to_json({name: value})
             except Exception as error:
                 why = _first_line(error)
                 raise Unstorable(f"the parameter {name!r} cannot be stored: {why}") from None
         raise Unstorable(f"the arguments cannot be stored: {_first_line(whole)}") from None
     if len(stored) > MAX_ARGUMENT_BYTES:
-        largest = max(values, key=lambda name: len(attempt({name: values[name]})))
+        largest = max(values, key=lambda name: len(to_json({name: values[name]})))
         raise Unstorable(
             f"the arguments take {len(stored):,} bytes, and the limit is {MAX_ARGUMENT_BYTES:,}; "
             f"the largest is the parameter {largest!r}"

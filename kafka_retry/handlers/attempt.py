@@ -1,6 +1,5 @@
 """The attempt that is running here, as its handler sees it."""
 
-from collections.abc import Callable
 from contextvars import ContextVar
 
 
@@ -9,15 +8,14 @@ class Attempt:
 
     __slots__ = ("_key", "number", "task_id")
 
-    def __init__(self, task_id: str, number: int, key: str | Callable[[], str]) -> None:
-        self.task_id = task_id
-        self.number = number
-        self._key = key
+    task_id: str
+    number: int
+    _key: str
 
     @property
     def key(self) -> str | None:
-        """The business key. A call that succeeds works it out only if asked."""
-        return (self._key() if callable(self._key) else self._key) or None
+        """The business key, if the handler has one."""
+        return self._key or None
 
     @property
     def is_retry(self) -> bool:

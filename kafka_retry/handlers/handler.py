@@ -17,7 +17,7 @@ from kafka_retry.core.event import (
     clip,
 )
 from kafka_retry.core.rules import parse_rule
-from kafka_retry.handlers.arguments import Args, Arguments, Kwargs
+from kafka_retry.handlers.arguments import Arguments, Kwargs
 from kafka_retry.handlers.diagnostics import describe, host
 from kafka_retry.observe.logs import log
 from kafka_retry.observe.metrics import HandlerMetrics
@@ -83,10 +83,10 @@ class Handler:
         except ConfigError as error:
             raise ConfigError(f"handler {self.name!r}: {error}") from None
 
-    def key_of(self, args: Args, kwargs: Kwargs) -> str:
+    def key_of(self, values: Kwargs) -> str:
         """A key only helps to find a task, so one that cannot be read must not lose it."""
         try:
-            key = self._key(args, kwargs)
+            key = self._key(values)
             return "" if key is None else clip(str(key), MAX_KEY_LENGTH)
         except Exception as error:
             log.warning("the key of %s cannot be read: %r", self.name, error)
@@ -127,18 +127,18 @@ def _matcher(on: Any) -> Callable[[BaseException], bool]:
     return lambda error: isinstance(error, kinds)
 
 
-def _key_reader(key: Any, arguments: Arguments) -> Callable[[Args, Kwargs], object]:
+def _key_reader(key: Any, arguments: Arguments) -> Callable[[Kwargs], object]:
     if key is None:
-        return lambda args, kwargs: None
+        return lambda values: None
     if callable(key):
-        return lambda args, kwargs: key(*args, **kwargs)
+        return lambda values: arguments.call(key, values)
     root, *path = str(key).split(".")
     if root not in arguments.signature.parameters:
         raise ValueError(f"the key {key!r} names no parameter")
     default = arguments.signature.parameters[root].default
 
-    def read(args: Args, kwargs: Kwargs) -> object:
-        value = arguments.bind(args, kwargs).get(root, default)
+    def read(values: Kwargs) -> object:
+        value = values.get(root, default)
         for name in path:
             value = value[name] if isinstance(value, Mapping) else getattr(value, name)
         return value

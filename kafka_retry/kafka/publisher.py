@@ -171,8 +171,9 @@ def is_fatal(failure: Exception) -> bool:
 
 
 def produce(producer: Producer, write: Write, on_delivery: Any = None) -> None:
-    topic, value, key, headers = write
-    producer.produce(topic, value, key, on_delivery=on_delivery, headers=headers)  # type: ignore[arg-type]
+    # By position, which is quicker. The -1 and the 0 leave partition and timestamp to the client.
+    send: Any = producer.produce
+    send(write.topic, write.value, write.key, -1, on_delivery, None, 0, write.headers)
 
 
 def _produce(producer: Producer, write: Write, receipt: _Receipt | None) -> bool:

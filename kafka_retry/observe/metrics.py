@@ -1,24 +1,19 @@
 """The catalogue of metrics. They live in prometheus-client's default registry."""
 
-from prometheus_client import Counter, Gauge, Histogram, start_http_server
+from prometheus_client import Counter, Gauge, start_http_server
 
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import DEAD, Event
 from kafka_retry.observe.logs import log
+from kafka_retry.observe.timings import Timings
 
-_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 1, 5, 30, 300, 3600)
 _HANDLER = ("namespace", "handler")
 _TOPIC = ("namespace", "topic")
 
 ATTEMPTS = Counter("kafka_retry_attempts", "Finished attempts", (*_HANDLER, "outcome"))
-DURATION = Histogram(
-    "kafka_retry_attempt_duration_seconds", "How long attempts ran", _HANDLER, buckets=_BUCKETS
-)
-LATENESS = Histogram(
-    "kafka_retry_attempt_lateness_seconds",
-    "How long after their due time attempts started in a worker",
-    _HANDLER,
-    buckets=_BUCKETS,
+DURATION = Timings("kafka_retry_attempt_duration_seconds", "How long attempts ran", _HANDLER)
+LATENESS = Timings(
+    "kafka_retry_attempt_lateness_seconds", "How long after their due time they started", _HANDLER
 )
 DEAD_LETTERS = Counter("kafka_retry_dead_letters", "Tasks given up on", _HANDLER)
 NOT_SCHEDULED = Counter("kafka_retry_not_scheduled", "Tasks that could not be stored", _HANDLER)
@@ -59,8 +54,8 @@ class HandlerMetrics:
             if outcome not in self._attempts:
                 self._attempts[outcome] = ATTEMPTS.labels(*self._labels, outcome)
             self._attempts[outcome].inc()
-            self._duration.observe(event["duration"])
-            if not event["actor"]:
+            if not event["actor"]:  # so a worker made it, on its one thread
+                self._duration.observe(event["duration"])
                 self._lateness.observe(event["lateness"])
         if event["kind"] == DEAD:
             self._dead.inc()

@@ -28,6 +28,8 @@ from kafka_retry.worker.engine import Engine
 from kafka_retry.worker.line import Line
 from kafka_retry.worker.partition import Job
 
+_ROUNDING = 0.001  # due times are rounded up to the microsecond, attempt after attempt
+
 
 @dataclass(frozen=True)
 class TaskView:
@@ -132,8 +134,8 @@ class RetryHarness:
             any_read = driver.read(self._now)
             yield from driver.start(self._now)
             if not (driver.flush() or any_read):
-                if (soonest := engine.next_event(self._now)) > until:
-                    self._now = until
+                if (soonest := engine.next_event(self._now)) > until + _ROUNDING:
+                    self._now = max(self._now, until)
                     return
                 self._now = max(self._now, soonest)
 

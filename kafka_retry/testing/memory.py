@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kafka_retry.core.offsets import Commit
 from kafka_retry.wire.records import Write
@@ -53,7 +53,7 @@ class MemoryTopics:
     def publish(self, writes: Sequence[Write], deadline: float = 0.0) -> None:
         for write in writes:
             log = self.logs[write.topic]
-            frozen = write._replace(headers=dict(write.headers or {}))
+            frozen = replace(write, headers=dict(write.headers or {}))
             log.append(Stored(frozen, len(log), self._clock()))
 
     def publish_later(self, writes: Sequence[Write]) -> None:

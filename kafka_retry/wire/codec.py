@@ -1,9 +1,11 @@
 """Events in Avro's single-object encoding: a marker, the schema's fingerprint, and the record."""
 
 import json
+from functools import lru_cache
 from importlib.resources import files
 from io import BytesIO
-from typing import cast
+from operator import itemgetter
+from typing import Any, cast
 
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.schema import fingerprint, to_parsing_canonical_form
@@ -11,11 +13,21 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 from kafka_retry.core.event import Event
 from kafka_retry.wire.ids import derived_id, is_uuid
 
-_SCHEMA = parse_schema(json.loads((files("kafka_retry") / "schemas/event.avsc").read_bytes()))
+SCHEMA = json.loads((files("kafka_retry") / "schemas/event.avsc").read_bytes())
+
 _MARKER = b"\xc3\x01"
-_PREFIX = _MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(_SCHEMA), "CRC-64-AVRO"))
+_PREFIX = _MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(SCHEMA), "CRC-64-AVRO"))
 _MAX_TIME = 2.0**37  # in the year 6325: every database can store it
 _MAX_COUNT = 2**31 - 2
+
+# An Avro record is its fields, one after another. The schema puts last those that are the same
+# for most events of a storm, so that half of the work can be remembered.
+_NAMES = [field["name"] for field in SCHEMA["fields"]]
+_SPLIT = _NAMES.index("handler")
+_HEAD = parse_schema(SCHEMA | {"fields": SCHEMA["fields"][:_SPLIT]})
+_TAIL = parse_schema(SCHEMA | {"fields": SCHEMA["fields"][_SPLIT:]})
+_tail_of = itemgetter(*_NAMES[_SPLIT:-1])  # all but the map, which cannot be a key
+_LARGEST_REMEMBERED = 16_000
 
 
 class Undecodable(Exception):
@@ -28,9 +40,9 @@ class UnknownSchema(Undecodable):
 
 def encode(event: Event) -> bytes:
     stream = BytesIO()
-    stream.write(_PREFIX)
-    schemaless_writer(stream, _SCHEMA, event)
-    return stream.getvalue()
+    schemaless_writer(stream, _HEAD, event)
+    write = _write_tail.__wrapped__ if event["raw"] or event["secrets"] else _write_tail
+    return b"".join((_PREFIX, stream.getvalue(), write(_tail_of(event), *event["extra"].items())))
 
 
 def decode(value: bytes | None) -> Event:
@@ -41,25 +53,42 @@ def decode(value: bytes | None) -> Event:
         if prefix.startswith(_MARKER) and len(value) > len(_PREFIX):
             raise UnknownSchema(f"the schema fingerprint {prefix[2:].hex()} is unknown")
         raise Undecodable("the value is not in Avro's single-object encoding")
+    head, rest = _read(stream, _HEAD), stream.read()
+    read = _read_tail if len(rest) < _LARGEST_REMEMBERED else _read_tail.__wrapped__
+    event = cast(Event, read(rest) | head)
+    if not (0 <= event["due_at"] < _MAX_TIME and 0 <= event["created_at"] < _MAX_TIME):
+        raise Undecodable("a time in the event is out of range")
+    if not is_uuid(task_id := event["task_id"]):
+        if not task_id:
+            raise Undecodable("the event has no task id")
+        lower = task_id.lower()
+        event["task_id"] = lower if is_uuid(lower) else derived_id(event["handler"], task_id)
+    return event
+
+
+@lru_cache(maxsize=2048)
+def _write_tail(values: tuple[Any, ...], *extra: tuple[str, str]) -> bytes:
+    stream = BytesIO()
+    schemaless_writer(
+        stream, _TAIL, dict(zip(_NAMES[_SPLIT:], (*values, dict(extra)), strict=True))
+    )
+    return stream.getvalue()
+
+
+@lru_cache(maxsize=2048)
+def _read_tail(rest: bytes) -> dict[str, Any]:
+    """Events share the `extra` that this returns, so it is replaced and never changed."""
+    stream = BytesIO(rest)
+    tail = _read(stream, _TAIL)
+    if stream.read(1):
+        raise Undecodable("the Avro record is followed by other bytes")
+    if not all(0 <= tail[count] < _MAX_COUNT for count in ("attempt", "generation", "step")):
+        raise Undecodable("a count in the event is out of range")
+    return tail
+
+
+def _read(stream: BytesIO, schema: Any) -> dict[str, Any]:
     try:
-        event = cast(Event, schemaless_reader(stream, _SCHEMA, None))
+        return schemaless_reader(stream, schema, None)  # type: ignore[return-value]
     except Exception as error:  # fastavro has no one type for corrupt input
         raise Undecodable(f"the Avro record is corrupt ({type(error).__name__})") from None
-    if stream.tell() != len(value):
-        raise Undecodable("the Avro record is followed by other bytes")
-    if not (
-        0 <= event["due_at"] < _MAX_TIME
-        and 0 <= event["created_at"] < _MAX_TIME
-        and 0 <= event["attempt"] < _MAX_COUNT
-        and 0 <= event["generation"] < _MAX_COUNT
-        and 0 <= event["step"] < _MAX_COUNT
-    ):
-        raise Undecodable("a time or a count in the event is out of range")
-    if not is_uuid(event["task_id"]):
-        if not event["task_id"]:
-            raise Undecodable("the event has no task id")
-        lower = event["task_id"].lower()
-        event["task_id"] = (
-            lower if is_uuid(lower) else derived_id(event["handler"], event["task_id"])
-        )
-    return event

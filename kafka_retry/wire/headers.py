@@ -1,6 +1,9 @@
-"""Headers repeat what routing needs, so that a waiting record is never decoded. All are text."""
+"""Headers repeat what routing needs, so that a waiting record is never decoded.
 
-from math import isfinite
+All are text. Times are whole microseconds since the Unix epoch.
+"""
+
+from math import ceil
 from typing import Final
 
 from kafka_retry.core.event import Event
@@ -17,24 +20,25 @@ HELD_SINCE: Final = "held_since"  # since when no worker has had the code to run
 
 
 def headers_of(event: Event) -> Headers:
-    return {
-        TASK_ID: event["task_id"].encode(),
-        HANDLER: event["handler"].encode(),
-        GENERATION: b"%d" % event["generation"],
-        DUE_AT: write_time(event["due_at"]),
-    }
+    return {HANDLER: event["handler"].encode(), DUE_AT: write_time(event["due_at"])}
+
+
+def identity_of(event: Event) -> Headers:
+    """For a record whose value may not be readable by whoever comes next."""
+    return {TASK_ID: event["task_id"].encode(), GENERATION: b"%d" % event["generation"]}
 
 
 def write_time(time: float) -> bytes:
-    return b"%a" % time  # exact, so that the header and the event never disagree
+    """Whole microseconds, rounded up, so that a header is never earlier than its event."""
+    micros = ceil(time * 1e6)
+    return b"%d" % (micros if micros / 1e6 >= time else micros + 1)
 
 
 def read_time(headers: Headers, name: str) -> float | None:
     try:
-        time = float(headers.get(name) or b"")
-    except ValueError:
+        return int(headers.get(name) or b"") / 1e6
+    except (ValueError, OverflowError):
         return None
-    return time if isfinite(time) else None
 
 
 def read_text(headers: Headers, name: str) -> str:

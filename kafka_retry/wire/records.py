@@ -1,18 +1,27 @@
 """The Kafka records that an event becomes."""
 
 import base64
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from kafka_retry.core.event import DEAD, MAX_NAME_LENGTH, REPLAYED, SUCCEEDED, Event, new_task
 from kafka_retry.core.tiers import Topics
 from kafka_retry.wire.codec import Undecodable, decode, encode
-from kafka_retry.wire.headers import GENERATION, HANDLER, TASK_ID, Headers, headers_of, read_text
+from kafka_retry.wire.headers import (
+    GENERATION,
+    HANDLER,
+    TASK_ID,
+    Headers,
+    headers_of,
+    identity_of,
+    read_text,
+)
 from kafka_retry.wire.ids import derived_id, is_uuid
 
 _ORIGIN, _RAW_KEY, _RAW_IS_NULL = "origin", "raw.key", "raw.null"
 
 
-class Write(NamedTuple):
+@dataclass(slots=True)
+class Write:
     topic: str
     value: bytes | None
     key: bytes | None = None
@@ -27,12 +36,13 @@ def writes_for(event: Event, topics: Topics, now: float) -> tuple[Write, ...]:
     if kind == SUCCEEDED:
         return (history,)
     headers = headers_of(event)
+    if kind != DEAD and kind != REPLAYED:
+        return Write(topics.for_wait(event["due_at"] - now), value, None, headers), history
+    headers |= identity_of(event)
     if kind == DEAD:
         # With the generation, so that a replay's tombstone cannot erase a quick second death.
         key = f"{event['task_id']}:{event['generation']}".encode()
         return Write(topics.dlt, value, key, headers), history
-    if kind != REPLAYED:
-        return Write(topics.for_wait(event["due_at"] - now), value, None, headers), history
     extra = event["extra"]
     if _ORIGIN not in extra:
         return Write(topics.replay, value, None, headers), history
@@ -71,4 +81,4 @@ def without_diagnostics(write: Write) -> Write:
     except Undecodable:
         return write
     event["traceback"] = event["error_message"] = ""
-    return write._replace(value=encode(event))
+    return replace(write, value=encode(event))

@@ -16,13 +16,13 @@ from kafka_retry.worker.partition import Job
 
 
 class _Run(Frame):
-    __slots__ = ("_handler", "_job", "args", "kwargs", "outcome")
+    __slots__ = ("_handler", "_job", "outcome", "values")
 
     def __init__(self, handler: Handler, job: Job) -> None:
         task = job.event
         super().__init__(task["task_id"], task["attempt"] + 1, task["key"])
         self._handler, self._job = handler, job
-        self.args, self.kwargs = handler.arguments.restore(task["arguments"])
+        self.values = handler.arguments.restore(task["arguments"])
         if task["rule"]:
             try:
                 parse_rule(task["rule"])
@@ -47,7 +47,7 @@ def attempt(handler: Handler, job: Job) -> Outcome | Unfit:
         return unfit
     try:
         with run:
-            handler.function(*run.args, **run.kwargs)
+            handler.arguments.call(handler.function, run.values)
         inner = run.succeeded()
     except BaseException as error:  # even `sys.exit()` must not end the thread
         inner = run.failed(error)
@@ -66,7 +66,7 @@ async def attempt_async(handler: Handler, job: Job) -> Outcome | Unfit:
         return unfit
     try:
         with run:
-            await handler.function(*run.args, **run.kwargs)
+            await handler.arguments.call(handler.function, run.values)
         inner = run.succeeded()
     except BaseException as error:  # a timeout's cancellation too, which the engine recognises
         inner = run.failed(error)

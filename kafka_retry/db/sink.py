@@ -2,57 +2,29 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
-from sqlalchemy import Engine, exc
 
 from kafka_retry.core.errors import Unavailable
 from kafka_retry.core.event import Event
-from kafka_retry.db import tables
-from kafka_retry.db.database import connect, migrate, transaction
-from kafka_retry.db.rows import attempt_rows, task_rows
-from kafka_retry.db.upsert import upsert
+from kafka_retry.db.apply import apply
+from kafka_retry.db.database import connect, migrate
 from kafka_retry.kafka import clients, topics
 from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.observe.metrics import ERRORS, SINK_EVENTS, SINK_LAG
 from kafka_retry.settings import Settings
 from kafka_retry.wire.codec import Undecodable, UnknownSchema, decode
 
+Ends = dict[int, int]  # the offset that follows a batch, by partition
+
 _BATCH_EVENTS = 10_000
 _BATCH_BYTES = 16 * 1024 * 1024
 _BATCH_WAIT = 0.25
 _RETRY_PAUSE = 1.0
 _LAG_INTERVAL = 2.0
-
-
-def apply(engine: Engine, namespace: str, events: Sequence[Event]) -> int:
-    """Write events to the tables. Returns how many the database would not accept."""
-    try:
-        rows = task_rows(namespace, events), attempt_rows(namespace, events)
-        with transaction(engine) as connection:
-            upsert(connection, tables.tasks, rows[0])
-            upsert(connection, tables.attempts, rows[1])
-        return 0
-    except Unavailable as error:
-        if not _is_bad_row(error.__cause__):
-            raise
-        why: Exception = error
-    except (ValueError, OverflowError, OSError) as error:  # a time that no calendar has
-        why = error
-    if len(events) == 1:
-        log.error("an event of task %s cannot be stored: %s", events[0]["task_id"], why)
-        return 1
-    half = len(events) // 2
-    return apply(engine, namespace, events[:half]) + apply(engine, namespace, events[half:])
-
-
-def _is_bad_row(error: BaseException | None) -> bool:
-    """Any other error is an outage, to be waited out."""
-    failed_check = "CONSTRAINT" in str(getattr(error, "orig", "")).upper()  # MySQL's is operational
-    return failed_check or isinstance(error, exc.DataError | exc.IntegrityError)
 
 
 class Sink:
@@ -63,7 +35,7 @@ class Sink:
         self._stopping = threading.Event()
         self._finish_by = 0.0
         self._joined = False
-        self._uncommitted: dict[int, int] = {}
+        self._uncommitted: Ends = {}
         self._measure_at = 0.0
         self._log = Throttled()
 
@@ -82,17 +54,34 @@ class Sink:
             "topic.metadata.refresh.interval.ms": 10_000,
             "queued.min.messages": 20_000,
         }
-        with closing(clients.consumer(settings, "sinks", tuning)) as consumer:
+        with (
+            closing(clients.consumer(settings, "sinks", tuning)) as consumer,
+            ThreadPoolExecutor(1, "kafka-retry-database") as writer,
+        ):
             consumer.subscribe([settings.topics.history], on_assign=self._on_assign)
-            while self._store(consumer, *self._gather(consumer)):
-                stopping = self._stopping.is_set()
-                if stopping and time.monotonic() >= self._finish_by:
-                    break
-                if stopping and self._measure_lag(consumer) == 0:
-                    break
-                if time.monotonic() >= self._measure_at:
-                    self._measure_lag(consumer)
+            try:
+                self._copy(consumer, writer)
+            finally:
+                self._stopping.set()
         self._engine.dispose()
+
+    def _copy(self, consumer: Consumer, writer: ThreadPoolExecutor) -> None:
+        """One batch is read while the one before it is being written."""
+        written = writer.submit(self._store, [], {})
+        while not self._finished(consumer):
+            batch = self._gather(consumer)
+            if not self._commit(consumer, written):
+                return
+            written = writer.submit(self._store, *batch)
+        self._commit(consumer, written)
+
+    def _finished(self, consumer: Consumer) -> bool:
+        now = time.monotonic()
+        if self._stopping.is_set():
+            return now >= self._finish_by or self._measure_lag(consumer) == 0
+        if now >= self._measure_at:
+            self._measure_lag(consumer)
+        return False
 
     def stop(self, catch_up: float = 0.0) -> None:
         """End `run`, once the history written so far is stored or `catch_up` seconds are over."""
@@ -104,8 +93,7 @@ class Sink:
         self._joined = True
         self._uncommitted.clear()
 
-    def _gather(self, consumer: Consumer) -> tuple[list[Event], dict[int, int]]:
-        """A batch, and the offset that follows it in each partition."""
+    def _gather(self, consumer: Consumer) -> tuple[list[Event], Ends]:
         events: list[Event] = []
         ends: dict[Any, Any] = {}
         size, deadline = 0, time.monotonic() + _BATCH_WAIT
@@ -133,8 +121,8 @@ class Sink:
         self._log.warning("a history record is not an event, and is skipped: %s", why)
         ERRORS.labels(self._settings.namespace, "history_refused").inc()
 
-    def _store(self, consumer: Consumer, events: list[Event], ends: dict[int, int]) -> bool:
-        """False if told to stop while the database was down."""
+    def _store(self, events: list[Event], ends: Ends) -> Ends | None:
+        """None if told to stop while the database was down."""
         namespace = self._settings.namespace
         while True:
             try:
@@ -143,11 +131,17 @@ class Sink:
                 break
             except Unavailable as error:
                 self._log.warning("history is delayed: %s", error)
-                self._measure_lag(consumer)
                 if self._stopping.wait(_RETRY_PAUSE):
-                    return False
+                    return None
         ERRORS.labels(namespace, "history_refused").inc(refused)
         SINK_EVENTS.labels(namespace).inc(len(events) - refused)
+        return ends
+
+    def _commit(self, consumer: Consumer, written: Future[Ends | None]) -> bool:
+        while not wait([written], _LAG_INTERVAL).done:
+            self._measure_lag(consumer)
+        if (ends := written.result()) is None:
+            return False
         self._uncommitted |= ends
         if self._uncommitted:
             topic = self._settings.topics.history

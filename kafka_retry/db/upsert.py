@@ -2,12 +2,20 @@
 
 from typing import Any
 
-from sqlalchemy import Connection, Table, column, func, select, table
+from sqlalchemy import BigInteger, Connection, Double, Integer, Table, column, func, select, table
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 
 from kafka_retry.db.database import family
 from kafka_retry.db.rows import Row
+from kafka_retry.db.types import Moment
+
+_COPY_TYPES: dict[type, str] = {
+    Integer: "int4",
+    BigInteger: "int8",
+    Double: "float8",
+    Moment: "timestamptz",
+}
 
 
 def upsert(connection: Connection, target: Table, rows: list[Row]) -> None:
@@ -53,7 +61,8 @@ def _copy_to_staging(connection: Connection, target: Table, rows: list[Row]) -> 
     connection.exec_driver_sql(create)
     cursor: Any = connection.connection.cursor()
     try:
-        with cursor, cursor.copy(f"COPY {staging} FROM STDIN") as copy:
+        with cursor, cursor.copy(f"COPY {staging} FROM STDIN (FORMAT BINARY)") as copy:
+            copy.set_types([_COPY_TYPES.get(type(c.type), "text") for c in target.columns])
             for row in rows:
                 copy.write_row(row)
     except Error as error:  # as SQLAlchemy would have raised it

@@ -7,17 +7,16 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Protocol
 from weakref import WeakSet
 
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
+from confluent_kafka import KafkaError, KafkaException, Producer
 
 from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.kafka import clients, topics
+from kafka_retry.kafka.channel import Channel, is_fatal, time_left
 from kafka_retry.settings import Settings
 from kafka_retry.wire.records import Write, without_diagnostics
-
-_LONGEST_POLL = 0.2  # so that signals get through
 
 
 class Publisher(Protocol):
@@ -30,78 +29,43 @@ class Publisher(Protocol):
     def close(self) -> None: ...
 
 
-class _Receipt:
-    """The delivery callback of one group of writes."""
-
-    def __init__(self, pending: int) -> None:
-        self.pending = pending
-        self.error: KafkaError | None = None
-
-    def __call__(self, error: KafkaError | None, _: Message) -> None:
-        self.pending -= 1
-        self.error = self.error or error
-
-
 class _Connection:
-    """Two producers: one sends at once, and one gathers what nobody waits for.
-
-    There is no background thread. Of the threads that wait, one polls for all.
-    """
+    """Two producers: one sends at once, and one gathers bulk and what nobody waits for."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.trouble = clients.Trouble()
-        tuning = {"message.timeout.ms": round(settings.publish_timeout * 1000)}
-        self.prompt = clients.producer(
-            settings, tuning | {"linger.ms": 0, "error_cb": self.trouble}
-        )
-        self.lazy = clients.producer(settings, tuning | {"linger.ms": 50})
+        self._trouble = clients.Trouble()
+        tuning = {
+            "message.timeout.ms": round(settings.publish_timeout * 1000),
+            "error_cb": self._trouble,
+        }
+        at_once = {"linger.ms": 0, "sticky.partitioning.linger.ms": 5}
+        self.prompt = Channel(clients.producer(settings, tuning | at_once))
+        self.bulk = Channel(clients.producer(settings, tuning | {"linger.ms": 25}))
         self.known_topics: set[str] = set()
-        self._turn = threading.Condition(threading.Lock())
-        self._polling = False
 
     def publish(self, writes: Sequence[Write], deadline: float) -> KafkaError | None:
-        receipt = _Receipt(len(writes))
+        channel = self.prompt if len(writes) <= 2 else self.bulk
         for write in writes:
             if write.topic not in self.known_topics:
-                self._find(write.topic, deadline)
-            while not _produce(self.prompt, write, receipt):
-                self._poll(receipt, deadline)
-        while receipt.pending and not receipt.error:
-            self._poll(receipt, deadline)
-        return receipt.error
+                self._find(channel.producer, write.topic, deadline)
+        return channel.send(writes, deadline)
 
-    def _find(self, topic: str, deadline: float) -> None:
+    def explain(self, error: object) -> str:
+        with suppress(KafkaException):
+            self.prompt.poll_now()  # brings in any connection error
+        return self._trouble.explain(error)
+
+    def _find(self, producer: Producer, topic: str, deadline: float) -> None:
         """Left to itself, the producer takes 30 s to report a missing topic."""
-        while error := self.prompt.list_topics(topic, _left(deadline)).topics[topic].error:
+        while error := producer.list_topics(topic, time_left(deadline)).topics[topic].error:
             if error.code() in clients.MISSING_TOPIC:
                 with clients.admin(self._settings) as admin:
-                    topics.create_missing(admin, self._settings, _left(deadline))
+                    topics.create_missing(admin, self._settings, time_left(deadline))
             elif error.code() != KafkaError.LEADER_NOT_AVAILABLE:
                 raise KafkaException(error)
             time.sleep(0.01)
         self.known_topics.add(topic)
-
-    def _poll(self, receipt: _Receipt, deadline: float) -> None:
-        timeout = min(_left(deadline), _LONGEST_POLL)
-        with self._turn:
-            if not receipt.pending:
-                return
-            if self._polling:
-                self._turn.wait(timeout)
-                return
-            self._polling = True
-        try:
-            self.prompt.poll(timeout)
-        finally:
-            with self._turn:
-                self._polling = False
-                self._turn.notify_all()
-
-    def explain(self, error: object) -> str:
-        with suppress(TimeoutError, KafkaException):
-            self._poll(_Receipt(1), time.monotonic() + 0.001)  # brings in any connection error
-        return self.trouble.explain(error)
 
 
 class KafkaPublisher:
@@ -129,13 +93,11 @@ class KafkaPublisher:
             raise Unavailable(f"{where}: {connection.explain(failure)}") from None
 
     def publish_later(self, writes: Sequence[Write]) -> None:
-        producer = self._connect().lazy
+        bulk = self._connect().bulk
         try:
-            producer.poll(0)
-            for write in writes:
-                _produce(producer, write, None)
+            bulk.send_unconfirmed(writes)
             if not threading.main_thread().is_alive():  # at exit, maybe after our own hook
-                producer.flush(self._settings.publish_timeout)
+                bulk.flush(self._settings.publish_timeout)
         except KafkaException as failure:
             if is_fatal(failure):
                 self._connection = None
@@ -144,7 +106,7 @@ class KafkaPublisher:
         connection, self._connection = self._connection, None
         if connection:
             with suppress(KafkaException):
-                connection.lazy.flush(self._settings.publish_timeout)
+                connection.bulk.flush(self._settings.publish_timeout)
 
     def _connect(self) -> _Connection:
         if connection := self._connection:
@@ -162,33 +124,6 @@ class KafkaPublisher:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._connection))
         self._connection = None
         self._lock = threading.Lock()
-
-
-def is_fatal(failure: Exception) -> bool:
-    """Whether the producer that raised this is of no more use."""
-    error = failure.args[0]
-    return isinstance(error, KafkaError) and (error.fatal() or error.code() == KafkaError._FATAL)
-
-
-def produce(producer: Producer, write: Write, on_delivery: Any = None) -> None:
-    # By position, which is quicker. The -1 and the 0 leave partition and timestamp to the client.
-    send: Any = producer.produce
-    send(write.topic, write.value, write.key, -1, on_delivery, None, 0, write.headers)
-
-
-def _produce(producer: Producer, write: Write, receipt: _Receipt | None) -> bool:
-    """False if the producer's queue is full."""
-    try:
-        produce(producer, write, receipt)
-    except BufferError:
-        return False
-    return True
-
-
-def _left(deadline: float) -> float:
-    if (left := deadline - time.monotonic()) <= 0:
-        raise TimeoutError("no acknowledgement in time")
-    return left
 
 
 def _close_all() -> None:

@@ -14,8 +14,8 @@ from kafka_retry.core.decide import bury, revive
 from kafka_retry.core.errors import Unavailable
 from kafka_retry.core.event import Event
 from kafka_retry.kafka import clients
+from kafka_retry.kafka.channel import produce
 from kafka_retry.kafka.clients import REQUEST_TIMEOUT
-from kafka_retry.kafka.publisher import produce
 from kafka_retry.kafka.reader import TopicReader
 from kafka_retry.operate.filters import Filter
 from kafka_retry.settings import Settings

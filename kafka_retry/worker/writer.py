@@ -15,7 +15,7 @@ from confluent_kafka import (
 
 from kafka_retry.core.errors import Unavailable
 from kafka_retry.kafka import clients
-from kafka_retry.kafka.publisher import is_fatal, produce
+from kafka_retry.kafka.channel import is_fatal, produce
 from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.observe.metrics import ERRORS
 from kafka_retry.settings import Settings

@@ -12,7 +12,7 @@ from kafka_retry.core.decide import Outcome, Policy, decide, revive
 from kafka_retry.core.event import new_task
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.db import database, queries, tables
-from kafka_retry.db.sink import apply
+from kafka_retry.db.apply import apply
 from kafka_retry.wire.ids import new_id
 from tests.support.waiting import until
 

@@ -68,9 +68,11 @@ class RetryApp:
         check_name(name)
 
         def register(function: Callable[..., Any]) -> Callable[..., Any]:
-            if name in self.handlers:
-                raise ConfigError(f"handler {name!r} is declared twice")
-            handler = self.handlers[name] = Handler(name, function, options, self.settings)
+            handler = Handler(name, function, options, self.settings)
+            for other in self.handlers.values():
+                if twice := set(other.names).intersection(handler.names):
+                    raise ConfigError(f"handler {min(twice)!r} is declared twice")
+            self.handlers[name] = handler
             return decorate(self.sender, handler, suppress)
 
         return register

@@ -55,6 +55,7 @@ def worker(
     runner = Worker(app, once=once)
     _observe(app.settings, log_level)
     _collect_garbage_rarely()
+    sys.setswitchinterval(0.0005)  # or CPU-bound handlers would starve the loop of the GIL
     stop_on_signal(runner.stop, app.settings.drain + sink * _SINK_CATCH_UP)
     catch_up = _SINK_CATCH_UP_ONCE if once else _SINK_CATCH_UP
     with _sink_beside(app.settings, runner.stop, catch_up) if sink else nullcontext():

@@ -25,7 +25,8 @@ CALLER: Final = "caller"
 
 MAX_NAME_LENGTH = 200
 MAX_KEY_LENGTH = 255
-MAX_ARGUMENT_BYTES = 900_000  # leaves room for diagnostics under Kafka's default of 1 MiB
+MAX_EVENT_BYTES = 1_040_000  # just under Kafka's default limit
+MAX_ARGUMENT_BYTES = 900_000  # which leaves room for diagnostics
 
 
 class Event(TypedDict):

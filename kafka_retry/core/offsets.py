@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-MAX_METADATA = 4000  # Kafka refuses 4,096 characters
+MAX_METADATA = 3000  # Kafka refuses 4,096 characters, and the worker adds a note
 _MAX_SPAN = 2**24  # more offsets than this never compress to that size
 _FORMAT = re.compile(r"1 ([0-9]{1,8}) (\S+)")  # version, span, bitmap of what is unsettled
 
@@ -50,6 +50,9 @@ class Offsets(Generic[T]):
             return False
         self.end = offset + 1
         return True
+
+    def is_open(self, offset: int) -> bool:
+        return offset in self.taken or offset >= self.end or offset in self.unread
 
     def skip_to(self, offset: int) -> None:
         """The log holds nothing between `position` and `offset`."""

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from inspect import Parameter
@@ -49,12 +49,14 @@ def dump_untyped(values: Mapping[str, Any]) -> str:
 class Arguments:
     """One function's signature."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], dropped: Sequence[str] = ()) -> None:
+        """`dropped` names parameters that stored tasks may still have, and that are ignored."""
         self._function = inspect.unwrap(function)
         self.signature = inspect.signature(function)
         parameters = self.signature.parameters.values()
         self._positional = [p.name for p in parameters if p.kind < Parameter.VAR_POSITIONAL]
         self._names = set(self.signature.parameters)
+        self._dropped = set(dropped) - self._names
         self._required = {p.name for p in parameters if not _optional(p)}
         self._by_name_only = all(
             p.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY) for p in parameters
@@ -88,6 +90,8 @@ class Arguments:
             values: Kwargs = self._adapter.validator.validate_json(stored or "{}")
         except Exception as error:  # users' validators can raise anything
             raise Unfit(f"the arguments do not fit the handler: {_first_line(error)}") from None
+        for name in self._dropped:
+            values.pop(name, None)
         return values
 
     def call(self, function: Callable[..., Any], values: Kwargs) -> Any:
@@ -122,7 +126,7 @@ class Arguments:
     def _build(self, required: set[str]) -> TypeAdapter[dict[str, Any]]:
         hints = {name: self._hint(p) for name, p in self.signature.parameters.items()}
         try:
-            return _adapter_for(hints, required)
+            return _adapter_for(hints | dict.fromkeys(self._dropped, Any), required)
         except (PydanticUserError, TypeError):
             for name, hint in hints.items():
                 try:

@@ -37,6 +37,8 @@ class Options(TypedDict, total=False):
     key: str | Callable[..., object]
     timeout: Duration
     concurrency: int
+    aliases: Sequence[str]
+    dropped: Sequence[str]
 
 
 def check_name(name: object) -> None:
@@ -57,7 +59,10 @@ class Handler:
         self._options = options
         try:
             _check_declaration(function, options)
-            self.arguments = Arguments(function)
+            self.arguments = Arguments(function, _names(options.get("dropped", ())))
+            self.names = name, *_names(options.get("aliases", ()))
+            for alias in self.names:
+                check_name(alias)
             self._matches = _matcher(options.get("on", Exception))
             self._key = _key_reader(options.get("key"), self.arguments)
             self.configure(settings)
@@ -116,6 +121,10 @@ def _check_declaration(function: Callable[..., Any], options: Options) -> None:
         raise ValueError("a generator fails after its call has returned, so it cannot be retried")
     if next(iter(inspect.signature(function).parameters), "") in ("self", "cls"):
         raise ValueError("a method's instance cannot be stored; declare a function")
+
+
+def _names(names: Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 def _matcher(on: Any) -> Callable[[BaseException], bool]:

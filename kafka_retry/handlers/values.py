@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from copy import copy
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -10,6 +10,8 @@ from typing import Any
 from uuid import UUID
 
 from pydantic import BaseModel
+
+from kafka_retry.core.event import MAX_ARGUMENT_BYTES
 
 MAX_DEPTH = 64
 
@@ -28,8 +30,10 @@ class Refused:
 
 def snapshot(value: Any) -> Any:
     """A copy that the function cannot change. It never raises, and consumes nothing."""
+    if type(value) in _IMMUTABLE:
+        return value
     try:
-        return _copy(value, MAX_DEPTH)
+        return _Copier().copy(value, MAX_DEPTH)
     except Exception as error:
         return Refused(str(error))
 
@@ -38,30 +42,42 @@ def all_immutable(values: Any) -> bool:
     return _IMMUTABLE.issuperset(map(type, values))
 
 
-def _copy(value: Any, depth: int) -> Any:
-    kind = type(value)
-    if kind in _IMMUTABLE:
-        return value
-    if not depth:
-        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
-    if isinstance(value, dict):
-        clone = copy(value) if kind is not dict else value.copy()
-        if not all_immutable(value.values()):
-            clone.update({name: _copy(item, depth - 1) for name, item in value.items()})
-        return clone
-    if kind in _COLLECTIONS:
-        return kind(value if all_immutable(value) else [_copy(item, depth - 1) for item in value])
-    if (fields := _fields(value)) is not None:
-        clone = copy(value)
-        if not all_immutable(fields.values()):
-            for name, item in fields.items():
-                _set_field(clone, name, _copy(item, depth - 1))
-        return clone
-    if isinstance(value, tuple) and hasattr(value, "_make"):
-        return value._make(_copy(item, depth - 1) for item in value)
-    if isinstance(value, Iterator):
-        raise ValueError(f"a {kind.__name__} can be read only once")
-    return copy(value) if isinstance(value, (*_COLLECTIONS, bytearray)) else value
+class _Copier:
+    """It counts what it copies, so that a huge or self-repeating value is refused quickly."""
+
+    _items = 0
+
+    def copy(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind in _IMMUTABLE:
+            return value
+        if not depth:
+            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+        if isinstance(value, dict):
+            clone = copy(value) if kind is not dict else value.copy()
+            if not self._flat(value.values()):
+                clone.update({name: self.copy(item, depth - 1) for name, item in value.items()})
+            return clone
+        if kind in _COLLECTIONS:
+            return kind(value if self._flat(value) else [self.copy(v, depth - 1) for v in value])
+        if (fields := _fields(value)) is not None:
+            clone = copy(value)
+            if not self._flat(fields.values()):
+                for name, item in fields.items():
+                    _set_field(clone, name, self.copy(item, depth - 1))
+            return clone
+        if isinstance(value, tuple) and hasattr(value, "_make"):
+            self._flat(value)
+            return value._make(self.copy(item, depth - 1) for item in value)
+        if isinstance(value, Iterator):
+            raise ValueError(f"a {kind.__name__} can be read only once")
+        return copy(value) if isinstance(value, (*_COLLECTIONS, bytearray)) else value
+
+    def _flat(self, items: Collection[Any]) -> bool:
+        self._items += len(items)
+        if 2 * self._items > MAX_ARGUMENT_BYTES:  # each takes a character and a comma at least
+            raise ValueError(f"it would take more than {MAX_ARGUMENT_BYTES:,} bytes")
+        return all_immutable(items)
 
 
 def _fields(value: Any) -> Mapping[str, Any] | None:

@@ -60,7 +60,9 @@ class RetryHarness:
         self._topics = MemoryTopics(self._clock)
         self._driver = MemoryDriver(Engine(app.settings, {}, random=Random(0)), self._topics)
         names = app.settings.topics
-        self._driver.assign({name: Commit(0) for name in (names.inbox, *names.tiers, names.replay)})
+        self._driver.assign(
+            {name: Commit(0) for name in (names.inbox, *names.tiers, names.replay)}, self._now
+        )
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
     def __enter__(self) -> Self:
@@ -129,7 +131,7 @@ class RetryHarness:
         driver, engine = self._driver, self._driver.engine
         for name in self._app.handlers.keys() - engine.lines.keys():  # the test's own, too
             self._app.handlers[name].check()
-            engine.lines[name] = Line(self._app.handlers[name], patience=inf)
+            engine.add_line(Line(self._app.handlers[name], patience=inf))
         while True:
             any_read = driver.read(self._now)
             yield from driver.start(self._now)

@@ -67,8 +67,8 @@ class MemoryDriver:
     def __init__(self, engine: Engine, topics: MemoryTopics) -> None:
         self.engine, self._topics = engine, topics
 
-    def assign(self, commits: dict[str, Commit]) -> None:
-        self.engine.intake.assign({(topic, 0): commit for topic, commit in commits.items()})
+    def assign(self, commits: dict[str, Commit], now: float) -> None:
+        self.engine.assign({(topic, 0): commit for topic, commit in commits.items()}, now)
 
     def read(self, now: float) -> bool:
         """One batch from each topic, and the timers. True if there was anything to read."""

@@ -6,13 +6,25 @@ records, run what the lines hold, report outcomes, send the outbox, and report a
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from math import inf
 from random import Random
 
 from kafka_retry.core.admit import UNFIT_GRACE, hold_for
 from kafka_retry.core.decide import Outcome, bury, decide
 from kafka_retry.core.durations import format_duration
-from kafka_retry.core.event import CALLER, DEAD, GAVE_UP, RETRYING, SUCCEEDED, TIMED_OUT, Event
+from kafka_retry.core.event import (
+    CALLER,
+    DEAD,
+    GAVE_UP,
+    MAX_EVENT_BYTES,
+    RETRYING,
+    SUCCEEDED,
+    TIMED_OUT,
+    Event,
+)
+from kafka_retry.core.offsets import Commit
 from kafka_retry.handlers.arguments import Unfit
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
@@ -36,11 +48,13 @@ from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import Write, history_write, wrap_junk, writes_for
 from kafka_retry.worker.intake import Intake, Record
 from kafka_retry.worker.line import Line
-from kafka_retry.worker.partition import Job, Ownership, Partition
+from kafka_retry.worker.partition import JOB_OVERHEAD, Job, Ownership, Partition
+from kafka_retry.worker.poison import Watch, is_guilty
 
 _PATIENCE = 1.0  # for how long one handler may stop the reading of others' tasks
 _LONGEST_QUEUE = 10.0  # a task that waits longer in a line would hold back the commit
 _LONGEST_GRACE = 30.0  # for a timed-out attempt to end before its retry is scheduled
+_LARGEST_JOB = MAX_EVENT_BYTES + JOB_OVERHEAD  # a larger one might not fit its next topic
 _OUTBOX_BYTES = 32 * 1024 * 1024
 
 
@@ -57,7 +71,10 @@ class Engine:
         self.intake = Intake(settings.topics)
         # Holding a task only helps if another handler's might be behind it.
         patience = _PATIENCE if len(handlers) > 1 and due_by == inf else inf
-        self.lines = {name: Line(handler, patience) for name, handler in handlers.items()}
+        self.lines: dict[str, Line] = {}  # by every name that a handler has
+        for handler in handlers.values():
+            self.add_line(Line(handler, patience))
+        self.watch = Watch()
         self.active: set[Line] = set()  # those with a job queued or running
         self.outbox: list[tuple[Write, Job]] = []
         self.attempts = 0
@@ -69,6 +86,34 @@ class Engine:
         self.stopping = False
         self._unknown = HandlerMetrics(settings.namespace, "")
         self._log = Throttled()
+
+    def add_line(self, line: Line) -> None:
+        self.lines |= dict.fromkeys(line.handler.names, line)
+
+    def assign(self, commits: dict[tuple[str, int], Commit], now: float) -> list[Partition]:
+        """Own these partitions. Each is to be read, unpaused, from its offsets' `position`."""
+        parts = {name: commit.metadata.partition("/") for name, commit in commits.items()}
+        partitions = self.intake.assign(
+            {name: Commit(commit.offset, parts[name][0]) for name, commit in commits.items()}
+        )
+        for partition in partitions:
+            self.watch.inherit(partition, parts[partition.topic, partition.number][2], now)
+        self._gate()
+        return partitions
+
+    def commit_for(self, partition: Partition, leaving: bool) -> Commit:
+        partition.changed = False
+        commit = partition.offsets.commit()
+        return replace(commit, metadata=f"{commit.metadata}/{self.watch.note(partition, leaving)}")
+
+    def look_for_poison(self, now: float) -> None:
+        if self.watch.needs_steps:
+            self.watch.step(self.active, self.intake.owned(), now)
+            self._gate()
+
+    def _gate(self) -> None:
+        for line in self.lines.values():
+            line.gated = self.watch.active
 
     def has_room(self, now: float) -> bool:
         """Whether to read more. Memory is bounded because drivers ask."""
@@ -126,8 +171,8 @@ class Engine:
                     self._in_hand -= 1
                     self._conclude(line.handler, job, _timed_out(line.handler, job, ""), now)
             stale = now - (_LONGEST_QUEUE if self._due_by == inf else timeout)
-            if (line.waiting_since() or now) <= stale:
-                for job in self._withdraw(line, lambda job: job.queued_at <= stale + 1, now):  # noqa: B023
+            if any(job.queued_at <= stale for job in line.first(1)):
+                for job in self._withdraw(line, partial(_can_be_held, stale + 1), now):
                     self._hold_busy(line, job, now)
         return expired
 
@@ -164,6 +209,9 @@ class Engine:
 
     def _advance(self, job: Job, now: float) -> None:
         """Move a ready record on: to a shorter tier, to its handler's line, or back on hold."""
+        if job.size > _LARGEST_JOB:
+            self._reject(job, Undecodable(f"it is larger than {MAX_EVENT_BYTES:,} bytes"), now)
+            return
         if job.wake_at > now:
             self._forward(job, now)
             return
@@ -187,6 +235,9 @@ class Engine:
             if not (line := self.lines.get(event["handler"])):
                 self._hold_unfit(job, event, f"no handler is named {event['handler']!r:.210}", now)
                 return
+        if job.partition.suspects and is_guilty(job):
+            self._bury(job, event, "it killed the worker's process, again and again", now)
+            return
         self._in_hand += 1
         job.queued_at = now
         line.bytes += job.size
@@ -288,6 +339,11 @@ class Engine:
     def _metrics(self, task: Event) -> HandlerMetrics:
         line = self.lines.get(task["handler"])
         return line.handler.metrics if line else self._unknown
+
+
+def _can_be_held(queued_by: float, job: Job) -> bool:
+    """A suspect cannot: it is known by its offset."""
+    return job.queued_at <= queued_by and job.offset not in job.partition.suspects
 
 
 def _timed_out(handler: Handler, job: Job, traceback: str) -> Outcome:

@@ -64,7 +64,7 @@ class Threads:
         while line := self._next_call():
             self._called.discard(line)
             while job := line.take(time.time()):
-                if line.ready:
+                if line.startable:
                     self.wake(line)
                 result = Context().run(attempt, line.handler, job)
                 line.running.discard(job)

@@ -20,7 +20,7 @@ from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.observe.metrics import ERRORS
 from kafka_retry.settings import Settings
 from kafka_retry.worker.engine import Engine
-from kafka_retry.worker.partition import Partition
+from kafka_retry.worker.partition import Job, Partition
 
 _BATCH = 500
 _COMMIT_INTERVAL = 0.5
@@ -52,6 +52,8 @@ class Member:
         self._failure: Exception | None = None
         self._revoke_wait = _REVOKE_WAIT
         self._committing = False
+        self._last_succeeded = True
+        self._naming: list[Job] = []  # what the commit in flight clears to start
         self._commit_at = self._recommit_at = 0.0
         tuning = {
             "enable.partition.eof": True,
@@ -100,14 +102,16 @@ class Member:
     def commit(self) -> None:
         """Commit in the background, now and then, and one request at a time."""
         now = time.monotonic()
-        if now < self._commit_at + self._committing * clients.REQUEST_TIMEOUT:
+        if self._committing and now < self._commit_at + clients.REQUEST_TIMEOUT:
+            return
+        if now < self._commit_at and not (self._engine.watch.awaiting and self._last_succeeded):
             return
         everything = now >= self._recommit_at
         if everything:
             self._recommit_at = now + _RECOMMIT_INTERVAL
         self._commit_at = now + _COMMIT_INTERVAL
         if offsets := self._offsets([p for p in self._intake.owned() if p.changed or everything]):
-            self._committing = True
+            self._committing, self._naming = True, list(self._engine.watch.awaiting)
             self._consumer.commit(offsets=offsets, asynchronous=True)
 
     def leave(self) -> None:
@@ -175,7 +179,9 @@ class Member:
             (tp.topic, tp.partition): Commit(max(tp.offset, 0), tp.metadata or "")
             for tp in self._read_commits(assigned)
         }
-        positions = [_position(partition) for partition in self._intake.assign(commits)]
+        partitions = self._engine.assign(commits, time.time())
+        self._commit_now(partitions, leaving=False)  # so that a death from here on is counted
+        positions = [_position(partition) for partition in partitions]
         if self._incremental:
             self._consumer.incremental_assign(positions)
         else:
@@ -207,11 +213,16 @@ class Member:
             partitions, started_after=began - _REVOKE_WAIT
         ):
             self._pump(0.005)
+        self._commit_now(partitions, leaving=True)
+
+    def _commit_now(self, partitions: list[Partition], leaving: bool) -> None:
         try:
-            if offsets := self._offsets(partitions):
-                self._on_commit(None, self._consumer.commit(offsets=offsets, asynchronous=False))
+            if offsets := self._offsets(partitions, leaving):
+                self._note_answers(self._consumer.commit(offsets=offsets, asynchronous=False))
         except KafkaException as error:
-            log.warning("recent attempts may repeat: cannot commit: %s", clients.describe(error))
+            log.warning("cannot commit, so attempts may repeat: %s", clients.describe(error))
+            for partition in partitions:
+                partition.changed = True
 
     def _on_lost(self, lost: list[TopicPartition]) -> None:
         log.warning("the group has dropped this worker, which will rejoin")
@@ -224,27 +235,33 @@ class Member:
         self.joined = self._incremental
         return partitions
 
-    def _offsets(self, partitions: list[Partition]) -> list[TopicPartition]:
+    def _offsets(self, partitions: list[Partition], leaving: bool = False) -> list[TopicPartition]:
         offsets = []
         for partition in partitions:
-            partition.changed = False
-            if partition.offsets.end:
-                commit = partition.offsets.commit()
-                if commit.dropped:
-                    self._errors("commit_overflow").inc()
-                where = partition.topic, partition.number
-                offsets.append(TopicPartition(*where, commit.offset, commit.metadata))
+            commit = self._engine.commit_for(partition, leaving)
+            if commit.dropped:
+                self._errors("commit_overflow").inc()
+            where = partition.topic, partition.number
+            offsets.append(TopicPartition(*where, commit.offset, commit.metadata))
         return offsets
 
     def _on_commit(self, error: KafkaError | None, offsets: list[TopicPartition]) -> None:
         self._committing = False
+        self._last_succeeded = self._note_answers(offsets, error)
+        if self._last_succeeded:
+            self._engine.watch.committed(self._naming)
+        self._naming = []
+        if error and error.code() != KafkaError.REBALANCE_IN_PROGRESS:
+            self._log.warning("a commit failed, and will be retried: %s", error.str())
+
+    def _note_answers(self, offsets: list[TopicPartition], error: KafkaError | None = None) -> bool:
+        """True if every partition's commit succeeded."""
         for tp in offsets:
             if not (error or tp.error):
                 self._committed[tp.topic, tp.partition] = tp.offset
             elif partition := self._intake.partitions.get((tp.topic, tp.partition)):
                 partition.changed = True
-        if error and error.code() != KafkaError.REBALANCE_IN_PROGRESS:
-            self._log.warning("a commit failed, and will be retried: %s", error.str())
+        return not (error or any(tp.error for tp in offsets))
 
 
 def _position(partition: Partition) -> TopicPartition:

@@ -74,7 +74,11 @@ class Intake:
             wake_at = read_time(headers, WAKE_AT if WAKE_AT in headers else DUE_AT) or now
             ready_at = min(wake_at, appended_at - self.skew + partition.delay)
             offsets, offset = partition.offsets, record.offset()
-            if ready_at > now + READ_AHEAD and (offset >= offsets.end or offset in offsets.unread):
+            if (
+                ready_at > now + READ_AHEAD
+                and offsets.is_open(offset)
+                and offset not in offsets.taken
+            ):
                 offsets.skip_to(offset)
                 partition.head_appended_at = appended_at
                 self.pause(partition, ready_at - READ_AHEAD / 2)

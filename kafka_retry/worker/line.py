@@ -1,7 +1,9 @@
 """One handler's queue of due tasks, which is its bounded share of the worker."""
 
+import threading
 from collections import deque
 from collections.abc import Callable
+from itertools import islice
 
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.worker.partition import Job
@@ -18,6 +20,8 @@ class Line:
         self.ready: deque[Job] = deque()
         self.running: set[Job] = set()
         self.bytes = 0  # of both
+        self.gated = False  # whether only cleared jobs may start
+        self._lock = threading.Lock()
         self._capacity = _QUEUED_TASKS + handler.concurrency
         self._patience = patience
         self._behind_since: float | None = None
@@ -40,31 +44,37 @@ class Line:
             self._behind_since = now
         return now - self._behind_since >= self._patience
 
-    def take(self, now: float) -> Job | None:
+    @property
+    def startable(self) -> bool:
         try:
-            job = self.ready.popleft()
+            return self.ready[0].cleared or not self.gated
         except IndexError:
-            return None
+            return False
+
+    def take(self, now: float) -> Job | None:
+        with self._lock:
+            if not self.startable:
+                return None
+            job = self.ready.popleft()
         job.started_at = now
         self.running.add(job)
         return job
 
+    def first(self, count: int) -> list[Job]:
+        with self._lock:
+            return list(islice(self.ready, count))
+
+    def put_first(self, job: Job) -> bool:
+        with self._lock:
+            if found := job in self.ready:
+                self.ready.remove(job)
+                self.ready.appendleft(job)
+        return found
+
     def withdraw(self, unwanted: Callable[[Job], bool]) -> list[Job]:
-        """Take back jobs that have not started. Each pop is atomic, so none is in two hands."""
-        queued = []
-        try:
-            while True:
-                queued.append(self.ready.pop())
-        except IndexError:
-            queued.reverse()
-        withdrawn: list[Job] = []
-        for job in queued:
-            (withdrawn.append if unwanted(job) else self.ready.append)(job)
+        """Take back jobs that have not started."""
+        with self._lock:
+            withdrawn = [job for job in self.ready if unwanted(job)]
+            self.ready = deque(job for job in self.ready if not unwanted(job))
         self.bytes -= sum(job.size for job in withdrawn)
         return withdrawn
-
-    def waiting_since(self) -> float | None:
-        try:
-            return self.ready[0].queued_at
-        except IndexError:
-            return None

@@ -99,6 +99,7 @@ class Worker:
                 wait = 0.0
         glance = min(max((tick - self._stirred_at) / 20, _SHORTEST_GLANCE), _LONGEST_GLANCE)
         self._pump(min(wait, glance))
+        engine.look_for_poison(now)
         member.commit()
         self._upkeep.offer(engine.intake)
 
@@ -107,7 +108,7 @@ class Worker:
         engine, now = self._engine, time.time()
         engine.fire(now)
         for line in engine.active:
-            if line.ready:
+            if line.startable:
                 (self._coroutines if line.handler.is_async else self._threads).wake(line)
         try:
             engine.finish(*self._done.get(timeout=wait))

@@ -1,16 +1,24 @@
 """What a worker knows of one partition, and of each record that it has taken from it."""
 
 from enum import Enum, auto
+from typing import NamedTuple
 
 from kafka_retry.core.event import Event
 from kafka_retry.core.offsets import Offsets
 from kafka_retry.wire.headers import Headers
+
+JOB_OVERHEAD = 1000  # bytes of the objects around a record
 
 
 class Ownership(Enum):
     OURS = auto()
     REVOKED = auto()  # and may come straight back
     GONE = auto()
+
+
+class Suspicion(NamedTuple):
+    deaths: int  # of workers, while the record's task was running
+    trials: int  # those of them at which it was running alone
 
 
 class Partition:
@@ -22,6 +30,8 @@ class Partition:
         self.resume_at: float | None = None  # set while it is paused
         self.head_appended_at: float | None = None  # of the record that it is paused at
         self.caught_up = False
+        self.deaths = 0  # of its owners, in a row
+        self.suspects: dict[int, Suspicion] = {}  # by offset
 
     def oldest_appended_at(self) -> float | None:
         """When the oldest unsettled record that we have seen was appended."""
@@ -37,6 +47,7 @@ class Job:
 
     __slots__ = (
         "appended_at",
+        "cleared",
         "event",
         "expired",
         "headers",
@@ -53,7 +64,6 @@ class Job:
     )
 
     event: Event
-    queued_at: float
 
     def __init__(
         self,
@@ -67,10 +77,11 @@ class Job:
     ) -> None:
         self.partition, self.offset = partition, offset
         self.key, self.value, self.headers = key, value, headers
-        self.size = len(value or b"") + 1000  # with the objects around it
+        self.size = len(value or b"") + JOB_OVERHEAD
         self.appended_at = appended_at  # by the broker's clock
         self.wake_at = wake_at  # the due time, or the end of a hold
-        self.started_at = 0.0
+        self.queued_at = self.started_at = 0.0
+        self.cleared = False  # to start, while the worker is looking for a poison task
         self.expired = False  # it ran past its timeout
         self.written_off = False  # and then for so long that the task went on without it
         self.unacknowledged = 0  # writes that follow from it

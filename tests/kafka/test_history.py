@@ -114,3 +114,23 @@ def test_a_database_outage_delays_history_and_not_retries(live, postgresql):
         postgresql.start()
     until(lambda: live.statuses() == {"succeeded": 101})
     until(lambda: worker.metric("sink_lag") == 0)
+
+
+def test_wide_rows_sunk_twice_are_there_once_and_a_refused_one_blocks_nothing(engine):
+    with engine.begin() as connection:
+        if engine.name == "sqlite":
+            connection.exec_driver_sql(
+                "CREATE TRIGGER no BEFORE INSERT ON kafka_retry_tasks WHEN new.handler = 'bad' "
+                "BEGIN SELECT RAISE(ABORT, 'no'); END"
+            )
+        else:
+            connection.exec_driver_sql("ALTER TABLE kafka_retry_tasks ADD CHECK (handler <> 'bad')")
+    events = [
+        after(
+            new_task(new_id(), "bad" if n == 77 else "h", "", "x" * 1000, NOW), "failed", "e" * 900
+        )
+        for n in range(20_001)
+    ]
+    assert [apply(engine, "n", events) for _ in range(2)] == [1, 1]
+    for table in tables.tasks, tables.attempts:
+        assert len(rows(engine, table, "n")) == 20_000

@@ -96,6 +96,7 @@ class Deployment:
             "partitions": 2,
             **settings,
         }
+        self.worker_settings = {}
         self.processes = []
         self._stack = ExitStack()
 
@@ -147,6 +148,7 @@ class Deployment:
         return self.processes[-1]
 
     def worker(self, *options, app=SERVICE, **settings):
+        settings = self.worker_settings | settings
         return self.spawn(*COMMAND, "worker", app, "--metrics-port=0", *options, **settings)
 
     def sink(self, **settings):

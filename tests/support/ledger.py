@@ -12,9 +12,16 @@ from kafka_retry import current_attempt
 class Run(NamedTuple):
     item: int
     number: int
-    at: float
+    at: float  # by the process's own clock, which a fault may have set wrong
+    real_at: float
     pid: int
     task_id: str
+
+
+def set_clock_from_environment():
+    """Makes this process's clock wrong by CLOCK_ERROR seconds."""
+    if error := float(os.environ.get("CLOCK_ERROR", 0)):
+        time.time = lambda: time.time_ns() / 1e9 + error
 
 
 @cache
@@ -25,7 +32,8 @@ def _file():
 def note_run(item):
     """Called by a handler as it starts. One write, so it survives SIGKILL whole or not at all."""
     attempt = current_attempt()
-    line = f"{item} {attempt.number} {time.time()!r} {os.getpid()} {attempt.task_id}\n"
+    times = f"{time.time()} {time.time_ns() / 1e9}"
+    line = f"{item} {attempt.number} {times} {os.getpid()} {attempt.task_id}\n"
     os.write(_file(), line.encode())
     return attempt.number
 
@@ -46,8 +54,10 @@ class Ledger:
         text = text[: text.rfind(b"\n") + 1]
         self._read += len(text)
         for line in text.decode().splitlines():
-            item, number, at, pid, task_id = line.split()
-            self._runs[int(item)].append(Run(int(item), int(number), float(at), int(pid), task_id))
+            item, number, at, real_at, pid, task_id = line.split()
+            self._runs[int(item)].append(
+                Run(int(item), int(number), float(at), float(real_at), int(pid), task_id)
+            )
         return self._runs
 
     def count(self):

@@ -1,13 +1,16 @@
 """The app that tests run in worker processes. Its settings come from the environment."""
 
 import asyncio
+import ctypes
 import os
+import signal
 import threading
 import time
 
 from kafka_retry import RetryApp
-from tests.support.ledger import note_run
+from tests.support.ledger import note_run, set_clock_from_environment
 
+set_clock_from_environment()
 app = RetryApp()
 
 
@@ -37,6 +40,22 @@ def gated(item: int, gate: str) -> None:
     note_run(item)
     while not os.path.exists(gate):
         time.sleep(0.02)
+
+
+@app.retry("spin")
+def spin() -> None:
+    while True:
+        pass
+
+
+@app.retry("poison", key="item")
+def poison(item: int, how: str) -> None:
+    note_run(item)
+    if how == "segfault":
+        ctypes.string_at(0)
+    if how == "out of memory":  # as the kernel ends such a process
+        os.kill(os.getpid(), signal.SIGKILL)
+    os._exit(1)
 
 
 @app.retry("hung")

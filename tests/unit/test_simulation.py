@@ -81,7 +81,7 @@ class Simulation:
         engine = self.driver.engine
         engine.revoke(engine.intake.owned(), self.now)
         self.random.choice([self.commit, self.finish, self.write])()
-        self.driver.assign(self.commits)
+        self.driver.assign(self.commits, self.now)
 
     def restart(self):
         self.driver.engine.stop(self.now)
@@ -95,7 +95,7 @@ class Simulation:
     def crash(self):
         engine = Engine(self.app.settings, self.app.handlers, random=self.random)
         self.driver, self.running = MemoryDriver(engine, self.topics), []
-        self.driver.assign(self.commits)
+        self.driver.assign(self.commits, self.now)
 
     def run_to_the_end(self):
         engine = self.driver.engine

@@ -1,0 +1,30 @@
+"""The app under fault: what its tasks do follows from their numbers alone."""
+
+import os
+import threading
+
+from kafka_retry import RetryApp
+from tests.faults.sabotage import sabotage
+from tests.faults.work import DELAYS, failures_of
+from tests.support.ledger import note_run, set_clock_from_environment
+
+set_clock_from_environment()
+sabotage(os.environ.get("SABOTAGE"))
+app = RetryApp(rule=",".join(f"{delay}s" for delay in DELAYS))
+
+
+@app.retry("plain", key="item")
+def plain(item: int) -> None:
+    if note_run(item) <= failures_of(item):
+        raise ConnectionError("down")
+
+
+@app.retry("async", key="item")
+async def asynchronous(item: int) -> None:
+    if note_run(item) <= failures_of(item):
+        raise ConnectionError("down")
+
+
+@app.retry("hung", timeout="1d")
+def hung(padding: str) -> None:
+    threading.Event().wait()

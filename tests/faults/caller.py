@@ -1,0 +1,38 @@
+"""A service that makes tasks at an even pace, and notes each one that it was told of.
+
+Usage: caller.py FIRST_ITEM PER_SECOND TOLD_FILE
+"""
+
+import os
+import sys
+import time
+from contextlib import suppress
+
+from kafka_retry import NotScheduled, task_of
+from tests.faults.app import asynchronous, plain
+from tests.faults.work import failures_of
+
+_TICK = 0.1
+
+
+def main(item, per_second, told):
+    def tell(items, ids):
+        os.write(told, "".join(f"{i} {t}\n" for i, t in zip(items, ids, strict=True)).encode())
+
+    while True:
+        began, items = time.monotonic(), range(item, item := item + round(per_second * _TICK))
+        with suppress(NotScheduled):
+            for called in filter(failures_of, items[::10]):
+                try:
+                    plain(called)
+                except ConnectionError as error:
+                    tell([called], [task_of(error)])
+            for handler, parity in (plain, 0), (asynchronous, 1):
+                mine = [i for i in items if i % 2 == parity and i not in items[::10]]
+                with handler.batch() as batch:
+                    ids = [batch.submit(i) for i in mine]
+                tell(mine, ids)
+        time.sleep(max(began + _TICK - time.monotonic(), 0))
+
+
+main(int(sys.argv[1]), int(sys.argv[2]), os.open(sys.argv[3], os.O_WRONLY | os.O_APPEND))

@@ -1,0 +1,112 @@
+"""Each promise as a checker over what was seen from outside. Each yields its violations."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from tests.faults.work import DELAYS, attempts_of, status_of
+
+_PROMPT = 5.0  # seconds late, with no fault to blame
+_COMMIT_GAP = 2.0  # before a crash; a second is promised, on a machine that is not overloaded
+_MEMORY_MIB = 300
+_WRITES_A_RUN = 4
+
+
+@dataclass
+class Fault:
+    name: str
+    began: float
+    ended: float  # with the time that recovery may take
+    clean: bool  # whether it may cause no repeats
+
+
+@dataclass
+class Evidence:
+    told: dict = field(default_factory=dict)  # item: the task id that its caller was given
+    runs: dict = field(default_factory=dict)  # item: its runs, from the handlers' ledger
+    faults: list = field(default_factory=list)
+    dead_letters: set = field(default_factory=set)  # task ids, from Kafka
+    statuses: dict = field(default_factory=dict)  # task id: status, from the database
+    recorded: dict = field(default_factory=dict)  # task id: how many attempt numbers it has there
+    peak_memory: float = 0
+    tier_writes: int = 0  # apart from the hung handler's
+
+    def disturbed(self, start, end, faults=None):
+        faults = self.faults if faults is None else faults
+        return any(fault.began <= end and start <= fault.ended for fault in faults)
+
+    def retries(self):
+        """Each retry that ran: its runs, the runs before it, and the delay between them."""
+        for runs in self.runs.values():
+            for number, delay in enumerate(DELAYS, 1):
+                before = [run for run in runs if run.number == number]
+                after = [run for run in runs if run.number == number + 1]
+                if before and after:
+                    yield after, before, delay
+
+    def repeats(self):
+        """The first run of each task's first attempt that ran more than once."""
+        for runs in self.runs.values():
+            counts = Counter(run.number for run in runs)
+            if twice := [run for run in runs if counts[run.number] > 1]:
+                yield min(twice, key=lambda run: (run.number, run.real_at))
+
+
+def never_lost(seen):
+    for item, task_id in seen.told.items():
+        if attempts_of(item) not in (run.number for run in seen.runs.get(item, ())):
+            yield f"item {item} never had its last attempt"
+        elif status_of(item) == "dead" and task_id not in seen.dead_letters:
+            yield f"item {item} is not a dead letter"
+
+
+def never_early(seen):
+    for after, before, delay in seen.retries():
+        if min(run.at for run in after) < min(run.at for run in before) + delay:
+            yield f"{after} came less than {delay} s after {before}"
+
+
+def never_blocked(seen):
+    judged = 0
+    for (run, *_), (previous, *_), delay in seen.retries():
+        if not seen.disturbed(previous.real_at, previous.real_at + delay + _PROMPT):
+            judged += 1
+            if run.real_at - previous.real_at - delay > _PROMPT:
+                yield f"{run} was {run.real_at - previous.real_at - delay:.1f} s late"
+    if not judged:
+        yield "no retry fell in a calm time"
+
+
+def rarely_twice(seen):
+    unclean = [fault for fault in seen.faults if not fault.clean]
+    for run in seen.repeats():
+        if not seen.disturbed(run.real_at, run.real_at + _COMMIT_GAP, unclean):
+            yield f"{run} was repeated, with no crash to blame"
+
+
+def one_task(seen):
+    for item, runs in seen.runs.items():
+        if len(ids := {run.task_id for run in runs} | {seen.told.get(item, runs[0].task_id)}) > 1:
+            yield f"item {item} became the tasks {ids}"
+
+
+def on_record(seen):
+    for item, task_id in seen.told.items():
+        found = seen.statuses.get(task_id), seen.recorded.get(task_id)
+        if found != (status_of(item), attempts_of(item)):
+            yield f"item {item} has the status and attempts {found}"
+
+
+def bounded(seen):
+    if seen.peak_memory > _MEMORY_MIB:
+        yield f"a worker took {seen.peak_memory:.0f} MiB"
+    if seen.tier_writes > _WRITES_A_RUN * (runs := sum(map(len, seen.runs.values()))):
+        yield f"{runs} runs took {seen.tier_writes} writes"
+
+
+PROMISES = never_lost, never_early, never_blocked, rarely_twice, one_task, on_record, bounded
+
+
+def violations(seen):
+    """The broken promises, each with its count and a few examples."""
+    found = {promise.__name__: list(promise(seen)) for promise in PROMISES}
+    return {name: (len(cases), cases[:3]) for name, cases in found.items() if cases}

@@ -1,0 +1,47 @@
+"""Breaks the product on purpose, to show that the checker of the same name can fail."""
+
+from kafka_retry.core import offsets, rules
+from kafka_retry.wire.ids import new_id
+from kafka_retry.worker import engine, line
+
+
+def _wrap(owner, name, change):
+    original = getattr(owner, name)
+    setattr(owner, name, lambda *arguments: change(original(*arguments), *arguments))
+
+
+def never_lost():
+    """Some retries are never written."""
+    _wrap(engine, "writes_for", lambda writes, e, *_: writes[-1:] if "7" in e["key"] else writes)
+
+
+def never_early():
+    _wrap(rules.Intervals, "due", lambda due, *_: due - 0.2)
+
+
+def never_blocked():
+    """A hung handler's full line stops the reading for much longer."""
+    engine._PATIENCE = 8
+
+
+def rarely_twice():
+    """Commits say that nothing was done."""
+    offsets.Offsets.commit = lambda _: offsets.Commit(0)
+
+
+def one_task():
+    _wrap(engine, "decide", lambda event, *_: event | {"task_id": new_id()})
+
+
+def on_record():
+    """Failed attempts are left out of history."""
+    _wrap(engine, "writes_for", lambda writes, *_: writes[:1])
+
+
+def bounded():
+    line._BYTES = line._QUEUED_TASKS = 10**12
+
+
+def sabotage(name):
+    if name:
+        globals()[name]()

@@ -7,18 +7,27 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Un
 from kafka_retry.calling.decorator import decorate
 from kafka_retry.calling.sender import Sender, off_loop
 from kafka_retry.calling.submit import Retrying, Schedule
+from kafka_retry.core.attempt import Attempt
 from kafka_retry.core.durations import Duration
 from kafka_retry.core.errors import ConfigError
-from kafka_retry.core.event import MAX_KEY_LENGTH, Event, clip
-from kafka_retry.handlers.arguments import dump_untyped
-from kafka_retry.handlers.handler import Handler, Options, check_name
+from kafka_retry.core.event import MAX_KEY_LENGTH, Event, clip, new_task
+from kafka_retry.handlers.arguments import Unstorable, dump_untyped
+from kafka_retry.handlers.extensions import Extensions, Hook
+from kafka_retry.handlers.handler import Handler
+from kafka_retry.handlers.listeners import Happening, Listener, Report
+from kafka_retry.handlers.options import Options, check_name
+from kafka_retry.handlers.providers import Provider, as_context
+from kafka_retry.handlers.schema import Codec
 from kafka_retry.settings import Settings, load_settings
+from kafka_retry.wire.ids import new_id
 
 if TYPE_CHECKING:
     from kafka_retry.worker.background import BackgroundWorker
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Hears = TypeVar("Hears", bound=Callable[[Report], object])
+Surrounds = TypeVar("Surrounds", bound=Callable[[Attempt], object])
 
 
 class _Raising(Protocol):
@@ -44,6 +53,7 @@ class RetryApp:
         self._given = {"namespace": namespace, **settings}
         self.sender = Sender(load_settings(**self._given))
         self.handlers: dict[str, Handler] = {}
+        self.extensions = Extensions()
 
     @property
     def settings(self) -> Settings:
@@ -68,7 +78,7 @@ class RetryApp:
         check_name(name)
 
         def register(function: Callable[..., Any]) -> Callable[..., Any]:
-            handler = Handler(name, function, options, self.settings)
+            handler = Handler(name, function, options, self.settings, self.extensions)
             for other in self.handlers.values():
                 if twice := set(other.names).intersection(handler.names):
                     raise ConfigError(f"handler {min(twice)!r} is declared twice")
@@ -76,6 +86,57 @@ class RetryApp:
             return decorate(self.sender, handler, suppress)
 
         return register
+
+    def provide(
+        self, kind: object, factory: Callable[[], object] | None = None, *, instance: object = None
+    ) -> None:
+        """Supply `self`, or parameters of this type whose default is `Provided()`.
+
+        `factory` is called for each attempt, and a context manager that it returns is entered
+        for that attempt. An `instance` is shared, and is never entered or closed.
+        """
+        if (factory is None) == (instance is None):
+            raise ConfigError(f"provide {kind!r} by a factory or by an instance")
+        provider = (
+            Provider(as_context(factory), True) if factory else Provider(lambda: instance, False)
+        )
+        self.extensions.providers[kind] = provider
+
+    def register_type(
+        self, kind: type[R], *, encode: Callable[[R], Any], decode: Callable[[Any], R]
+    ) -> None:
+        """Store a type as the JSON value that `encode` gives. Declare its handlers afterwards."""
+        self.extensions.codecs[kind] = Codec(encode, decode)
+
+    def listen(
+        self, happening: Happening, *, handler: str | None = None
+    ) -> Callable[[Hears], Hears]:
+        """Call the decorated function with a `Report`, for one handler's tasks or for all."""
+
+        def register(function: Hears) -> Hears:
+            self.extensions.listeners.append(Listener(happening, function, handler))
+            return function
+
+        return register
+
+    def around(self, *, handler: str | None = None) -> Callable[[Surrounds], Surrounds]:
+        """Enter the decorated context manager, given the `Attempt`, around each one in a worker."""
+
+        def register(context: Surrounds) -> Surrounds:
+            self.extensions.hooks.append(Hook(as_context(context), handler))
+            return context
+
+        return register
+
+    def check(self) -> None:
+        """Raise `ConfigError` for whatever would keep a worker from running this app."""
+        for handler in self.handlers.values():
+            handler.check()
+        for name in {hook.handler for hook in self.extensions.hooks} | {
+            listener.handler for listener in self.extensions.listeners
+        }:
+            if name is not None and name not in self.handlers:
+                raise ConfigError(f"a listener or hook names no handler: {name!r}")
 
     def send(
         self,
@@ -123,5 +184,14 @@ class RetryApp:
         self, name: str, arguments: Mapping[str, Any] | None, key: object, schedule: Schedule
     ) -> Event:
         check_name(name)
+        handler = self.handlers.get(name)
+        if not (handler.enabled if handler else self.settings.enabled):
+            raise self.sender.refusal(name, "it is switched off")
+        try:
+            secret = handler.arguments.secret_names if handler else ()
+            stored = dump_untyped(arguments or {}, self.extensions.codecs, secret)
+        except Unstorable as why:
+            raise self.sender.refusal(name, str(why)) from None
         text = "" if key is None else clip(str(key), MAX_KEY_LENGTH)
-        return schedule.new_task(self.sender, name, text, lambda: dump_untyped(arguments or {}))
+        task = new_task(new_id(), name, text, stored.arguments, self.sender.clock())
+        return schedule.apply(task | {"secrets": stored.secrets})

@@ -6,7 +6,7 @@ import tomllib
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -124,6 +124,7 @@ class Settings(BaseModel):
     drain: Seconds = _default("20s")
     trim: bool = True
     metrics_port: int | None = Field(default=None, ge=0, le=65535)
+    log_format: Literal["text", "json"] = "text"
     metrics_host: str = "127.0.0.1"
 
     tiers: Annotated[tuple[Seconds, ...], BeforeValidator(_items), AfterValidator(_ladder)] = (

@@ -5,11 +5,13 @@ from itertools import groupby
 from typing import Self
 
 from kafka_retry.calling.sender import Sender
+from kafka_retry.core.attempt import running
 from kafka_retry.core.errors import NotScheduled, mark
 from kafka_retry.core.event import DEAD, Event
-from kafka_retry.handlers.attempt import Attempt, running
+from kafka_retry.handlers.attempt import Run
 from kafka_retry.handlers.diagnostics import led_to
 from kafka_retry.handlers.handler import Handler
+from kafka_retry.observe import tracing
 
 
 @dataclass(slots=True)
@@ -20,10 +22,11 @@ class Failure:
     handler: Handler
     error: BaseException
     event: Event | None  # none if the arguments cannot be stored
-    why_not: str = ""
+    why_not: str
+    earlier: list[Event]  # its attempts that were retried locally
 
 
-class Frame(Attempt):
+class Frame(Run):
     """A running attempt, which keeps the failures of the calls inside it until it ends.
 
     Those calls may run on other threads and outlive it. No lock is needed: an inner call
@@ -31,12 +34,23 @@ class Frame(Attempt):
     is popped once.
     """
 
-    __slots__ = ("_ended", "_kept", "_outer", "_token")
+    __slots__ = ("_ended", "_kept", "_outer", "_span", "_token")
 
-    def __init__(self, task_id: str, number: int, key: str) -> None:
-        self.task_id, self.number, self._key = task_id, number, key
+    def __init__(self, task_id: str, handler: str, number: int, is_retry: bool, key: str) -> None:
+        self.task_id, self.handler, self.number = task_id, handler, number
+        self.is_retry, self._key = is_retry, key
         self._kept: list[Failure] = []
-        self._ended = False
+        self._ended = self.preparing = False
+        self._span: tracing.Span | None = None
+
+    def open_span(self, parent: dict[str, str] | None = None) -> None:
+        if tracing.is_on():
+            self._span = tracing.Span(self, parent)
+
+    def close_span(self, error: BaseException | None) -> None:
+        if self._span:
+            self._span.end(error)
+            self._span = None
 
     def __enter__(self) -> Self:
         self._outer = running.get()
@@ -56,9 +70,9 @@ class Frame(Attempt):
         """
         if not (self._kept or own):
             return []
-        kept = self._take_kept()
         if covered_by is not None:
-            kept = [failure for failure in kept if not led_to(failure.error, covered_by)]
+            self.drop_covered(covered_by)
+        kept = self._take_kept()
         if own:
             kept.append(own)
         outer = self._outer
@@ -66,6 +80,10 @@ class Frame(Attempt):
             return kept
         outer._kept += kept
         return outer._take_kept() if outer._ended else []
+
+    def drop_covered(self, error: BaseException) -> None:
+        """This attempt is retried for `error`, which takes care of the failures that led to it."""
+        self._kept += [kept for kept in self._take_kept() if not led_to(kept.error, error)]
 
     def _take_kept(self) -> list[Failure]:
         taken = []
@@ -89,7 +107,8 @@ def store(failures: list[Failure], began: float | None = None) -> None:
         if not stored:
             continue
         try:
-            sender.send([event for _, event in stored], began)
+            earlier = [event for failure, _ in stored for event in failure.earlier]
+            sender.send([event for _, event in stored], began, earlier)
         except NotScheduled as refusal:
             refused.append((refusal, stored[0][0].error))
             continue
@@ -97,6 +116,6 @@ def store(failures: list[Failure], began: float | None = None) -> None:
             fate = "is a dead letter" if event["kind"] == DEAD else "will be retried"
             note = f"kafka-retry: {event['handler']} {fate} as task {event['task_id']}"
             mark(failure.error, event["task_id"], note)
-            failure.handler.metrics.record(event)
+            failure.handler.report(event)
     if refused:
         raise refused[0][0] from refused[0][1]

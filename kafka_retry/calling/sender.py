@@ -3,8 +3,9 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 
 from kafka_retry.core.errors import NotScheduled, Unavailable
@@ -12,23 +13,31 @@ from kafka_retry.core.event import CALLER, DEAD, Event
 from kafka_retry.kafka.publisher import KafkaPublisher, Publisher
 from kafka_retry.observe.metrics import NOT_SCHEDULED
 from kafka_retry.settings import Settings
-from kafka_retry.wire.records import Write, writes_for
+from kafka_retry.wire.codec import encode
+from kafka_retry.wire.records import Write, history_write, writes_for
 
 
 class Sender:
-    """The testing helper swaps its publisher and its clock."""
+    """The testing helper swaps its publisher, its clock and its sleeps."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.publisher: Publisher = KafkaPublisher(settings)
         self.clock: Callable[[], float] = time.time
+        self.sleep: Callable[[float], None] = time.sleep
+        self.sleep_async: Callable[[float], Awaitable[None]] = asyncio.sleep
 
     def configure(self, settings: Settings) -> None:
         self.publisher.close()
         self.settings, self.publisher = settings, KafkaPublisher(settings)
 
-    def send(self, events: Sequence[Event], began: float | None = None) -> None:
-        """Return once Kafka has them all. The timeout counts from the monotonic time `began`."""
+    def send(
+        self, events: Sequence[Event], began: float | None = None, earlier: Sequence[Event] = ()
+    ) -> None:
+        """Return once Kafka has the tasks, and the history of their `earlier` attempts.
+
+        The timeout counts from the monotonic time `began`.
+        """
         topics, now = self.settings.topics, self.clock()
         awaited: list[Write] = []
         history: list[Write] = []
@@ -38,6 +47,7 @@ class Sender:
             awaited.append(task)
             # A worker will write the history again, unless the task never reaches one.
             (awaited if event["kind"] == DEAD else history).append(record)
+        awaited += self._history(earlier)
         deadline = (began or time.monotonic()) + self.settings.publish_timeout
         try:
             self.publisher.publish(awaited, deadline)
@@ -45,6 +55,14 @@ class Sender:
             why = f"Kafka did not confirm the write to {error}"
             raise self.refusal(events[0]["handler"], why, [e["task_id"] for e in events]) from None
         self.publisher.publish_later(history)
+
+    def note(self, events: Sequence[Event]) -> None:
+        """History alone, without waiting: the call has succeeded, and must not fail for this."""
+        with suppress(Unavailable):
+            self.publisher.publish_later(self._history(events))
+
+    def _history(self, events: Sequence[Event]) -> list[Write]:
+        return [history_write(event, encode(event), self.settings.topics) for event in events]
 
     def refusal(self, handler: str, why: str, task_ids: Sequence[str] = ()) -> NotScheduled:
         NOT_SCHEDULED.labels(self.settings.namespace, handler).inc(len(task_ids) or 1)

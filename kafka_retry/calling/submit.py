@@ -3,18 +3,22 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
 
 from kafka_retry.calling.sender import Sender, off_loop
 from kafka_retry.core.durations import MAX_DELAY, Duration, parse_duration
 from kafka_retry.core.errors import NotScheduled
-from kafka_retry.core.event import Event, new_task
+from kafka_retry.core.event import Event
 from kafka_retry.core.rules import parse_rule
-from kafka_retry.handlers.arguments import Args, Kwargs, Unstorable, capture
+from kafka_retry.handlers.arguments import Unstorable
 from kafka_retry.handlers.handler import Handler
+from kafka_retry.handlers.signature import Args, Kwargs
+from kafka_retry.observe import tracing
 from kafka_retry.wire.ids import new_id
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
 # A batch is sent in parts of this size, so its memory does not depend on its length.
@@ -47,17 +51,10 @@ class Schedule:
             "" if rule is None else parse_rule(rule, sender.settings.timezone).text,
         )
 
-    def new_task(self, sender: Sender, name: str, key: str, dump: Callable[[], str]) -> Event:
-        if not sender.settings.enabled:
-            raise sender.refusal(name, "kafka-retry is switched off")
-        try:
-            arguments = dump()
-        except Unstorable as why:
-            raise sender.refusal(name, str(why)) from None
-        now = sender.clock()
-        task = new_task(new_id(), name, key, arguments, now)
-        task["due_at"] = max(now + self.delay, self.at)
+    def apply(self, task: Event) -> Event:
+        task["due_at"] = max(task["due_at"] + self.delay, self.at)
         task["rule"] = self.rule
+        task["extra"] = tracing.carrier()
         return task
 
 
@@ -92,12 +89,17 @@ class Submitter(Generic[P]):
         return Submitter(self._sender, self._handler, schedule)
 
     def _task(self, args: Args, kwargs: Kwargs) -> Event:
-        handler = self._handler
-        values = handler.arguments.bind(*capture(args, kwargs))
-        key = handler.key_of(values)
-        return self._schedule.new_task(
-            self._sender, handler.name, key, lambda: handler.arguments.dump(values)
-        )
+        sender, handler = self._sender, self._handler
+        if not handler.enabled:
+            raise sender.refusal(handler.name, "it is switched off")
+        if handler.signature.is_method:
+            args = None, *args
+        values = handler.signature.bind(*handler.arguments.capture(args, kwargs))
+        try:
+            stored = handler.arguments.dump(values)
+        except Unstorable as why:
+            raise sender.refusal(handler.name, str(why)) from None
+        return self._schedule.apply(handler.new_task(new_id(), values, stored, sender.clock()))
 
 
 class Batch(Generic[P]):
@@ -168,6 +170,9 @@ class Retrying(Protocol[P, R_co]):
 
     __name__: str
 
+    def __get__(
+        self: "Retrying[Concatenate[Any, Q], R]", instance: object, owner: type | None = None, /
+    ) -> "Retrying[Q, R]": ...
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> str: ...
     async def asubmit(self, /, *args: P.args, **kwargs: P.kwargs) -> str: ...

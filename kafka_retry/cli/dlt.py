@@ -99,6 +99,8 @@ def replay(
 def _record(event: "Event") -> dict[str, Any]:
     from base64 import b64encode
 
+    from kafka_retry.wire.codec import looks_like_event
+
     return {
         "task_id": event["task_id"],
         "handler": event["handler"],
@@ -110,5 +112,6 @@ def _record(event: "Event") -> dict[str, Any]:
         "reason": event["reason"],
         "error_type": event["error_type"] or None,
         "error_message": event["error_message"] or None,
-        "raw": b64encode(event["raw"]).decode() or None,
+        # A damaged event may hold secrets.
+        "raw": None if looks_like_event(event["raw"]) else b64encode(event["raw"]).decode() or None,
     }

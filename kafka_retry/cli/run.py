@@ -149,10 +149,10 @@ def _collect_garbage_rarely() -> None:
 
 
 def _observe(settings: "Settings", log_level: str) -> None:
-    from kafka_retry.observe.logs import log_to_stderr
+    from kafka_retry.observe.logs import setup_logging
     from kafka_retry.observe.metrics import serve_metrics
 
-    log_to_stderr(log_level)
+    setup_logging(log_level, settings.log_format)
     if settings.metrics_port is not None:
         serve_metrics(settings.metrics_host, settings.metrics_port)
 

@@ -21,6 +21,7 @@ class Policy:
     rule: Rule
     timeout: float
     max_retry_after: float
+    deadline: float = 0.0  # counted from the first due time
 
 
 @dataclass(slots=True)
@@ -65,7 +66,14 @@ def decide(task: Event, outcome: Outcome, policy: Policy, now: float) -> Event:
         event["due_at"] = rule.due(step, now, task["task_id"])
     else:
         event["due_at"] = now + min(outcome.retry_after, policy.max_retry_after)
+    event["deadline"] = deadline_of(task, policy)
+    if 0 < event["deadline"] < event["due_at"]:
+        event |= {"kind": DEAD, "due_at": 0.0, "reason": "its next attempt is past its deadline"}
     return event
+
+
+def deadline_of(task: Event, policy: Policy) -> float:
+    return task["deadline"] or (policy.deadline and task["due_at"] + policy.deadline)
 
 
 def bury(task: Event, reason: str, event_id: str, now: float) -> Event:
@@ -80,6 +88,7 @@ def revive(dead: Event, actor: str, event_id: str, now: float) -> Event:
     event = _next(dead, REPLAYED, event_id, now)
     event["generation"] += 1
     event["step"] = 0
+    event["deadline"] = 0.0
     event["due_at"] = now
     event["actor"] = actor
     return event

@@ -1,27 +1,19 @@
 """A call's arguments as a JSON object by parameter name, and back again by their type hints."""
 
-import inspect
-from collections import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
-from inspect import Parameter
-from types import SimpleNamespace
-from typing import Any, NewType, NotRequired, get_args, get_origin, get_type_hints
+from functools import cached_property, partial
+from typing import Any
 
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
-from typing_extensions import TypedDict
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
 
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import MAX_ARGUMENT_BYTES
-from kafka_retry.handlers.values import Refused, all_immutable, same, snapshot
-
-Args = tuple[Any, ...]
-Kwargs = dict[str, Any]
-
-_JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
-_NEVER_STORABLE = (abc.Callable, abc.Iterable, abc.Iterator, abc.Generator, type)
-_UNTYPED: TypeAdapter[dict[str, Any]] = TypeAdapter(dict[str, Any], config=_JSON)
+from kafka_retry.handlers.schema import Codecs, Schema, UnstorableHint
+from kafka_retry.handlers.secrets import MASKING, SECRET_TYPES, Stored
+from kafka_retry.handlers.signature import Args, Kwargs, Signature
+from kafka_retry.handlers.values import Refused, all_immutable, fields_of, same, snapshot
 
 
 class Unstorable(Exception):
@@ -32,82 +24,63 @@ class Unfit(Exception):
     """This process's code cannot run a stored task, though another version's might."""
 
 
-def capture(args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-    """The arguments as they are now. The rest of the work is left for a call that fails."""
-    return (
-        args if all_immutable(args) else tuple(map(snapshot, args)),
-        kwargs and {name: snapshot(value) for name, value in kwargs.items()},
-    )
-
-
-def dump_untyped(values: Mapping[str, Any]) -> str:
-    """JSON for a handler whose signature only the worker knows."""
-    captured = {name: snapshot(value) for name, value in values.items()}
-    return _checked(captured, lambda some: _UNTYPED.dump_json(some, by_alias=True))
-
-
 class Arguments:
-    """One function's signature."""
-
-    def __init__(self, function: Callable[..., Any], dropped: Sequence[str] = ()) -> None:
+    def __init__(self, signature: Signature, codecs: Codecs, dropped: Sequence[str]) -> None:
         """`dropped` names parameters that stored tasks may still have, and that are ignored."""
-        self._function = inspect.unwrap(function)
-        self.signature = inspect.signature(function)
-        parameters = self.signature.parameters.values()
-        self._positional = [p.name for p in parameters if p.kind < Parameter.VAR_POSITIONAL]
-        self._names = set(self.signature.parameters)
-        self._dropped = set(dropped) - self._names
-        self._required = {p.name for p in parameters if not _optional(p)}
-        self._by_name_only = all(
-            p.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY) for p in parameters
-        )
+        self._signature, self._codecs = signature, codecs
+        self._dropped = set(dropped) - signature.stored.keys()
         with suppress(NameError):  # a hint may name a class further down; `check` tries again
-            _ = self._adapter
+            _ = self._schema
 
     def check(self) -> None:
         try:
-            _ = self._adapter
+            _ = self._schema
         except NameError as error:
             raise ConfigError(f"a type hint cannot be resolved: {error}") from None
 
-    def bind(self, args: Args, kwargs: Kwargs) -> dict[str, Any]:
-        """The values that were passed, by parameter. Raises `TypeError` as the call would."""
-        values = dict(zip(self._positional, args), **kwargs)  # noqa: B905
-        if (
-            self._by_name_only
-            and len(values) == len(args) + len(kwargs)
-            and self._required.issubset(values)
-            and self._names.issuperset(kwargs)
-        ):
-            return values
-        return self.signature.bind(*args, **kwargs).arguments
+    def capture(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
+        """The arguments as they are now. The rest of the work is left for a call that fails."""
+        if not all_immutable(args):
+            names = iter(self._signature.positional)
+            args = tuple(self._copy(next(names, ""), value) for value in args)
+        return args, kwargs and {name: self._copy(name, value) for name, value in kwargs.items()}
 
-    def dump(self, values: dict[str, Any]) -> str:
-        return _checked(values, self._round_trip)
+    def dump(self, values: Kwargs) -> Stored:
+        whole = _checked(values, self._round_trip)
+        if not self._schema.has_secrets:
+            return Stored(whole)
+        write = partial(self._schema.write, by_alias=True, round_trip=True, warnings=False)
+        secret = {name: values[name] for name in self.secret_names if name in values}
+        return _within_limit(
+            Stored(write(values, context=MASKING).decode(), write(secret).decode())
+        )
 
-    def restore(self, stored: str) -> Kwargs:
+    def restore(self, arguments: str, secrets: str) -> Kwargs:
         try:
-            values: Kwargs = self._adapter.validator.validate_json(stored or "{}")
+            whole = Stored(arguments, secrets).whole() if secrets else arguments or "{}"
+            values: Kwargs = self._schema.read(whole)
         except Exception as error:  # users' validators can raise anything
-            raise Unfit(f"the arguments do not fit the handler: {_first_line(error)}") from None
+            raise Unfit(f"the arguments do not fit the handler: {_why(error, secrets)}") from None
         for name in self._dropped:
             values.pop(name, None)
         return values
 
-    def call(self, function: Callable[..., Any], values: Kwargs) -> Any:
-        """Call a function that has this signature."""
-        if self._by_name_only:
-            return function(**values)
-        bound = inspect.BoundArguments(self.signature, values)
-        bound.apply_defaults()
-        return function(*bound.args, **bound.kwargs)
+    @cached_property
+    def secret_names(self) -> list[str]:
+        """The parameters that are secret, or have a secret somewhere inside."""
+        names = self._signature.stored if self._schema.has_secrets else ()
+        return [name for name in names if self._build([name], ()).has_secrets]
 
-    def _round_trip(self, values: dict[str, Any]) -> bytes:
-        adapter = self._adapter if self._required.issubset(values) else self._partial_adapter
-        stored = adapter.serializer.to_json(values, by_alias=True, round_trip=True, warnings=False)
-        restored = adapter.validator.validate_json(stored)
+    def _copy(self, name: str, value: Any) -> Any:
+        return value if name in self._signature.provided else snapshot(value, self._codecs)
+
+    def _round_trip(self, values: Kwargs) -> bytes:
+        complete = self._signature.required.issubset(values)
+        schema = self._schema if complete else self._build(values, ())
+        stored = schema.write(values, by_alias=True, round_trip=True, warnings=False)
+        restored = schema.read(stored)
         for name, value in values.items():
-            if not same(value, restored[name]):
+            if not same(value, restored[name], self._codecs):
                 raise ValueError(
                     f"this {type(value).__name__} would come back different; "
                     "give the parameter a type hint that matches it exactly"
@@ -115,83 +88,67 @@ class Arguments:
         return stored
 
     @cached_property
-    def _adapter(self) -> TypeAdapter[dict[str, Any]]:
-        return self._build(self._required)
-
-    @cached_property
-    def _partial_adapter(self) -> TypeAdapter[dict[str, Any]]:
-        """For finding the parameter at fault, one at a time."""
-        return self._build(set())
-
-    def _build(self, required: set[str]) -> TypeAdapter[dict[str, Any]]:
-        hints = {name: self._hint(p) for name, p in self.signature.parameters.items()}
+    def _schema(self) -> Schema:
         try:
-            return _adapter_for(hints | dict.fromkeys(self._dropped, Any), required)
-        except (PydanticUserError, TypeError):
-            for name, hint in hints.items():
+            return self._build(self._signature.stored, self._signature.required)
+        except UnstorableHint:
+            for name in self._signature.stored:
                 try:
-                    _adapter_for({name: hint}, set())
-                except (PydanticUserError, TypeError):
+                    self._build([name], ())
+                except UnstorableHint:
                     raise ConfigError(
-                        f"the parameter {name!r} has a type that cannot be stored: {hint!r}"
+                        f"the parameter {name!r} has a type that cannot be stored, "
+                        f"{self._signature.hint(name)!r}; call app.register_type first, "
+                        "or give it the default Provided()"
                     ) from None
             raise
 
-    def _hint(self, parameter: Parameter) -> Any:
-        hint: Any = Any
-        if parameter.annotation is not Parameter.empty:
-            alone = SimpleNamespace(__annotations__={"it": parameter.annotation})
-            scope = getattr(self._function, "__globals__", {})
-            hint = get_type_hints(alone, scope, include_extras=True)["it"]
-        if parameter.default is None:
-            hint = hint | None
-        if parameter.kind is Parameter.VAR_POSITIONAL:
-            return tuple[hint, ...]
-        return dict[str, hint] if parameter.kind is Parameter.VAR_KEYWORD else hint
+    def _build(self, names: Collection[str], required: Collection[str]) -> Schema:
+        hints = {name: self._signature.stored_hint(name) for name in names}
+        return Schema(hints | dict.fromkeys(self._dropped, Any), required, self._codecs)
 
 
-def _adapter_for(hints: dict[str, Any], required: set[str]) -> TypeAdapter[dict[str, Any]]:
-    if not all(map(_could_be_stored, hints.values())):
-        raise TypeError
-    fields = {name: hint if name in required else NotRequired[hint] for name, hint in hints.items()}
-    record: Any = TypedDict("Stored", fields, closed=True)  # type: ignore[misc]
-    # Pydantic passes a config all the way in only if the outermost type is not a record itself.
-    Outer = NewType("Outer", record)  # type: ignore[valid-newtype]
-    adapter: TypeAdapter[dict[str, Any]] = TypeAdapter(Outer, config=_JSON)
-    adapter.rebuild(raise_errors=True)
-    return adapter
+def dump_untyped(values: Mapping[str, Any], codecs: Codecs, secret: Collection[str]) -> Stored:
+    """For a handler whose signature only the worker may know."""
+    found_secret = set(secret)
+
+    def plain(name: str, value: Any) -> Any:
+        if type(value) in codecs:
+            return codecs[type(value)].encode(value)
+        if isinstance(value, SECRET_TYPES):
+            found_secret.add(name)
+            return value.get_secret_value()
+        if isinstance(value, BaseModel):
+            value = value.model_dump(by_alias=True, round_trip=True)
+        if (fields := value if isinstance(value, dict) else fields_of(value)) is not None:
+            return {key: plain(name, item) for key, item in fields.items()}
+        return [plain(name, item) for item in value] if isinstance(value, list | tuple) else value
+
+    def write(some: Kwargs) -> bytes:
+        whole = {name: plain(name, value) for name, value in some.items()}
+        return to_json(whole, bytes_mode="base64", inf_nan_mode="strings")
+
+    whole = Stored(_checked({n: snapshot(value, codecs) for n, value in values.items()}, write))
+    return _within_limit(whole.sealed(found_secret)) if found_secret else whole
 
 
-def _could_be_stored(hint: Any) -> bool:
-    """Pydantic accepts these hints, but no JSON brings their values back."""
-    return (get_origin(hint) or hint) not in _NEVER_STORABLE and all(
-        map(_could_be_stored, get_args(hint))
-    )
-
-
-def _optional(parameter: Parameter) -> bool:
-    variadic = parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-    return variadic or parameter.default is not Parameter.empty
-
-
-def _checked(values: dict[str, Any], to_json: Callable[[dict[str, Any]], bytes]) -> str:
+def _checked(values: Kwargs, write: Callable[[Kwargs], bytes]) -> str:
     """`values` as JSON, or an error that names the parameter at fault."""
-
     for name, value in values.items():
         if type(value) is Refused:
             raise Unstorable(f"the parameter {name!r} cannot be stored: {value.why}")
     try:
-        stored = to_json(values)
+        stored = write(values)
     except Exception as whole:
         for name, value in values.items():
             try:
-                to_json({name: value})
+                write({name: value})
             except Exception as error:
-                why = _first_line(error)
+                why = _why(error)
                 raise Unstorable(f"the parameter {name!r} cannot be stored: {why}") from None
-        raise Unstorable(f"the arguments cannot be stored: {_first_line(whole)}") from None
+        raise Unstorable(f"the arguments cannot be stored: {_why(whole)}") from None
     if len(stored) > MAX_ARGUMENT_BYTES:
-        largest = max(values, key=lambda name: len(to_json({name: values[name]})))
+        largest = max(values, key=lambda name: len(write({name: values[name]})))
         raise Unstorable(
             f"the arguments take {len(stored):,} bytes, and the limit is {MAX_ARGUMENT_BYTES:,}; "
             f"the largest is the parameter {largest!r}"
@@ -199,9 +156,17 @@ def _checked(values: dict[str, Any], to_json: Callable[[dict[str, Any]], bytes])
     return stored.decode()
 
 
-def _first_line(error: Exception) -> str:
-    """Pydantic's own text quotes the value, which may be large or private."""
+def _within_limit(stored: Stored) -> Stored:
+    if sum(len(part.encode()) for part in stored) > MAX_ARGUMENT_BYTES:
+        raise Unstorable(f"with their secrets, the arguments pass {MAX_ARGUMENT_BYTES:,} bytes")
+    return stored
+
+
+def _why(error: Exception, secrets: str = "") -> str:
+    """Pydantic's own text quotes the value, and a validator's may."""
     if isinstance(error, ValidationError):
         first = error.errors()[0]
-        return f"{'.'.join(map(str, first['loc'])) or 'JSON'}: {first['msg']}"
-    return str(error).partition("\n")[0]
+        return (
+            f"{'.'.join(map(str, first['loc'])) or 'JSON'}: {first['type' if secrets else 'msg']}"
+        )
+    return type(error).__name__ if secrets else str(error).partition("\n")[0]

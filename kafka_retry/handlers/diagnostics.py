@@ -3,7 +3,7 @@
 import linecache
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import CodeType
 
@@ -25,12 +25,28 @@ def host() -> str:
 os.register_at_fork(after_in_child=host.cache_clear)
 
 
-def describe(error: BaseException) -> tuple[str, str, str]:
-    """The error's type, its message, and a traceback that includes what led to it."""
-    name, message, text = _describe_one(error)
+class FailedResult(Exception):
+    """Stands for a returned value that `retry_if` calls a failure. Users never see it raised."""
+
+    def __init__(self, result: object, retryable: bool) -> None:
+        self.result, self.retryable = result, retryable
+
+    def __str__(self) -> str:
+        return f"the handler returned {self.result!r}"
+
+
+FailedResult.__module__ = "kafka_retry"
+
+
+def describe(error: BaseException, hide: Callable[[str], str] = str) -> tuple[str, str, str]:
+    """The error's type, its message, and a traceback that includes what led to it.
+
+    `hide` takes secrets out of messages, before they are clipped.
+    """
+    name, message, text = _describe_one(error, hide)
     if error.__context__ or error.__cause__ or isinstance(error, BaseExceptionGroup):
         for cause, _ in zip(_shown_causes(error), range(_MAX_RELATED), strict=False):
-            text = f"{_describe_one(cause)[2]}\nThat led to:\n\n{text}"
+            text = f"{_describe_one(cause, hide)[2]}\nThat led to:\n\n{text}"
     return name, message, text[-MAX_TRACEBACK_LENGTH:]
 
 
@@ -40,6 +56,8 @@ def led_to(cause: BaseException, error: BaseException) -> bool:
     while pending:
         if (error := pending.pop()) is cause:
             return True
+        if isinstance(error, FailedResult) and isinstance(cause, FailedResult):
+            return error.result is cause.result
         if id(error) not in seen:
             seen.add(id(error))
             pending += [e for e in (error.__cause__, error.__context__) if e is not None]
@@ -58,14 +76,14 @@ def _shown_causes(error: BaseException) -> Iterator[BaseException]:
         yield (error := cause)
 
 
-def _describe_one(error: BaseException) -> tuple[str, str, str]:
+def _describe_one(error: BaseException, hide: Callable[[str], str]) -> tuple[str, str, str]:
     places, link = [], error.__traceback__
     while link:
         places.append((link.tb_frame.f_code, link.tb_lineno))
         link = link.tb_next
     name, frames = _format(type(error), tuple(places))  # type: ignore[arg-type]
     try:
-        message = clip(str(error), MAX_MESSAGE_LENGTH)
+        message = clip(hide(str(error)), MAX_MESSAGE_LENGTH)
     except Exception:
         message = "(the error cannot be printed)"
     return name, message, f"{frames}{name}: {message}\n"

@@ -1,70 +1,59 @@
 """A registered function with its options, checked when it is declared."""
 
 import inspect
-import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 from kafka_retry.core.decide import Outcome, Policy
-from kafka_retry.core.durations import Duration, parse_duration
+from kafka_retry.core.durations import parse_duration
 from kafka_retry.core.errors import ConfigError, GiveUp, RetryAfter
 from kafka_retry.core.event import (
     FAILED,
     GAVE_UP,
     MAX_KEY_LENGTH,
-    MAX_NAME_LENGTH,
     NOT_RETRYABLE,
+    Event,
     clip,
+    new_task,
 )
 from kafka_retry.core.rules import parse_rule
-from kafka_retry.handlers.arguments import Arguments, Kwargs
-from kafka_retry.handlers.diagnostics import describe, host
+from kafka_retry.handlers import options as declared
+from kafka_retry.handlers.arguments import Arguments
+from kafka_retry.handlers.diagnostics import FailedResult, describe, host
+from kafka_retry.handlers.extensions import Extensions
+from kafka_retry.handlers.secrets import Stored
+from kafka_retry.handlers.signature import Kwargs, Signature
 from kafka_retry.observe.logs import log
 from kafka_retry.observe.metrics import HandlerMetrics
 from kafka_retry.settings import Settings
 from kafka_retry.wire.ids import new_id
 
-On = type[BaseException] | Sequence[type[BaseException]] | Callable[[Exception], bool]
-
-_NAME = re.compile(rf"[\w.:/-]{{1,{MAX_NAME_LENGTH}}}")
-
-
-class Options(TypedDict, total=False):
-    """The options of `@app.retry`; docs/handlers.md describes them."""
-
-    on: On
-    rule: str
-    key: str | Callable[..., object]
-    timeout: Duration
-    concurrency: int
-    aliases: Sequence[str]
-    dropped: Sequence[str]
-
-
-def check_name(name: object) -> None:
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
-        raise ConfigError(
-            f"bad handler name {name!r:.60}: use 1 to {MAX_NAME_LENGTH} letters, digits "
-            'and _.:/- as in @app.retry("charge")'
-        )
-
 
 class Handler:
     def __init__(
-        self, name: str, function: Callable[..., Any], options: Options, settings: Settings
+        self,
+        name: str,
+        function: Callable[..., Any],
+        options: declared.Options,
+        settings: Settings,
+        extensions: Extensions,
     ) -> None:
-        self.name = name
-        self.function = function
+        self.name, self.extensions, self._options = name, extensions, options
         self.is_async = inspect.iscoroutinefunction(function)
-        self._options = options
         try:
-            _check_declaration(function, options)
-            self.arguments = Arguments(function, _names(options.get("dropped", ())))
-            self.names = name, *_names(options.get("aliases", ()))
+            declared.check_declaration(function, options)
+            self.names = name, *declared.names_in(options.get("aliases", ()))
             for alias in self.names:
-                check_name(alias)
-            self._matches = _matcher(options.get("on", Exception))
-            self._key = _key_reader(options.get("key"), self.arguments)
+                declared.check_name(alias)
+            self.signature = Signature(function)
+            self.repeat = declared.repeat_signature(self.signature, options.get("retry_with"))
+            dropped = declared.names_in(options.get("dropped", ()))
+            self.arguments = Arguments(self.signature, extensions.codecs, dropped)
+            self.retry_if = options.get("retry_if")
+            self._matches = declared.matcher(options.get("on", Exception))
+            self._key = declared.key_reader(options.get("key"), self.signature)
             self.configure(settings)
         except ValueError as error:
             raise ConfigError(f"handler {name!r}: {error}") from None
@@ -78,15 +67,32 @@ class Handler:
         if timeout <= 0 or self.concurrency < 1:
             raise ValueError("timeout and concurrency must be above zero")
         rule = parse_rule(options.get("rule", settings.rule), settings.timezone)
-        self.policy = Policy(rule, timeout, settings.max_retry_after)
+        deadline = parse_duration(options.get("deadline", "0s"))
+        self.policy = Policy(rule, timeout, settings.max_retry_after, deadline)
+        self.local_policy = replace(self.policy, rule=parse_rule(options.get("local_rule", "none")))
+        self.local_only = options.get("local_only", False)
+        self.enabled = settings.enabled
         self.metrics = HandlerMetrics(settings.namespace, self.name)
 
     def check(self) -> None:
-        """What could not be checked until the whole module was imported."""
+        """What a worker needs, and could not be checked until the whole app was imported."""
         try:
             self.arguments.check()
-        except ConfigError as error:
+            for signature in self.signature, self.repeat:
+                for name in signature.provided:
+                    provider = self.extensions.providers.find(signature, name)
+                    if provider.is_async and not self.is_async:
+                        raise ConfigError(f"it is not async, but the provider of {name!r} is")
+        except (ConfigError, NameError) as error:
             raise ConfigError(f"handler {self.name!r}: {error}") from None
+
+    def new_task(self, task_id: str, values: Kwargs, stored: Stored, now: float) -> Event:
+        key = self.key_of(values)
+        if stored.secrets:
+            key = stored.hider()(key)
+        task = new_task(task_id, self.name, key, stored.arguments, now)
+        task["secrets"] = stored.secrets
+        return task
 
     def key_of(self, values: Kwargs) -> str:
         """A key only helps to find a task, so one that cannot be read must not lose it."""
@@ -94,62 +100,45 @@ class Handler:
             key = self._key(values)
             return "" if key is None else clip(str(key), MAX_KEY_LENGTH)
         except Exception as error:
-            log.warning("the key of %s cannot be read: %r", self.name, error)
+            log.warning("the key of %s cannot be read: %s", self.name, type(error).__name__)
             return ""
 
-    def outcome_of(self, error: BaseException, started_at: float) -> Outcome:
-        delay = error.seconds if isinstance(error, RetryAfter) else None
-        return Outcome(self._classify(error), new_id(), host(), started_at, *describe(error), delay)
+    def failure_in(self, result: object) -> FailedResult | None:
+        try:
+            return FailedResult(result, True) if self.retry_if and self.retry_if(result) else None
+        except Exception as error:
+            self._log_broken("retry_if", error)
+            return FailedResult(result, False)
 
-    def _classify(self, error: BaseException) -> str:
+    def classify(self, error: BaseException) -> str:
+        if isinstance(error, FailedResult):
+            return FAILED if error.retryable else GAVE_UP
         if isinstance(error, GiveUp):
             return GAVE_UP
         try:
             return (
                 FAILED if isinstance(error, RetryAfter) or self._matches(error) else NOT_RETRYABLE
             )
-        except Exception:
-            # Neither repeating the call nor forgetting it is safe, so a person decides.
-            log.exception("the `on` predicate of %s failed, so the task is dead", self.name)
+        except Exception as broken:
+            self._log_broken("on", broken)
             return GAVE_UP
 
+    def outcome_of(
+        self, error: BaseException, name: str, task: Event, started_at: float
+    ) -> Outcome:
+        hide: Callable[[str], str] = str
+        if task["secrets"]:
+            with suppress(ValueError):
+                hide = Stored(task["arguments"], task["secrets"]).hider()
+        delay = error.seconds if isinstance(error, RetryAfter) else None
+        return Outcome(name, new_id(), host(), started_at, *describe(error, hide), delay)
 
-def _check_declaration(function: Callable[..., Any], options: Options) -> None:
-    if unknown := options.keys() - Options.__optional_keys__:
-        raise ValueError(f"unknown option {min(unknown)!r}")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise ValueError("a generator fails after its call has returned, so it cannot be retried")
-    if next(iter(inspect.signature(function).parameters), "") in ("self", "cls"):
-        raise ValueError("a method's instance cannot be stored; declare a function")
+    def report(self, event: Event) -> None:
+        self.metrics.record(event)
+        if self.extensions.listeners:
+            self.extensions.tell(self.name, event)
 
-
-def _names(names: Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
-
-
-def _matcher(on: Any) -> Callable[[BaseException], bool]:
-    if callable(on) and not isinstance(on, type):
-        return lambda error: isinstance(error, Exception) and on(error)
-    kinds = tuple(on) if isinstance(on, list | tuple | set) else (on,)
-    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
-        raise ValueError(f"`on` takes exception classes or a predicate, not {on!r:.60}")
-    return lambda error: isinstance(error, kinds)
-
-
-def _key_reader(key: Any, arguments: Arguments) -> Callable[[Kwargs], object]:
-    if key is None:
-        return lambda values: None
-    if callable(key):
-        return lambda values: arguments.call(key, values)
-    root, *path = str(key).split(".")
-    if root not in arguments.signature.parameters:
-        raise ValueError(f"the key {key!r} names no parameter")
-    default = arguments.signature.parameters[root].default
-
-    def read(values: Kwargs) -> object:
-        value = values.get(root, default)
-        for name in path:
-            value = value[name] if isinstance(value, Mapping) else getattr(value, name)
-        return value
-
-    return read
+    def _log_broken(self, option: str, error: Exception) -> None:
+        """Neither repeating the call nor forgetting it is safe, so a person decides."""
+        kind = type(error).__name__  # its text may quote a secret
+        log.error("`%s` of %s raised %s, so the task is dead", option, self.name, kind)

@@ -3,15 +3,17 @@
 import dataclasses
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
-from copy import copy
+from copy import copy, deepcopy
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import repeat
 from typing import Any
 from uuid import UUID
 
 from pydantic import BaseModel
 
 from kafka_retry.core.event import MAX_ARGUMENT_BYTES
+from kafka_retry.handlers.schema import Codecs
 
 MAX_DEPTH = 64
 
@@ -28,12 +30,12 @@ class Refused:
     why: str
 
 
-def snapshot(value: Any) -> Any:
+def snapshot(value: Any, codecs: Codecs) -> Any:
     """A copy that the function cannot change. It never raises, and consumes nothing."""
     if type(value) in _IMMUTABLE:
         return value
     try:
-        return _Copier().copy(value, MAX_DEPTH)
+        return _Copier(codecs).copy(value, MAX_DEPTH)
     except Exception as error:
         return Refused(str(error))
 
@@ -45,12 +47,16 @@ def all_immutable(values: Any) -> bool:
 class _Copier:
     """It counts what it copies, so that a huge or self-repeating value is refused quickly."""
 
-    _items = 0
+    def __init__(self, codecs: Codecs) -> None:
+        self._codecs = codecs
+        self._items = 0
 
     def copy(self, value: Any, depth: int) -> Any:
         kind = type(value)
         if kind in _IMMUTABLE:
             return value
+        if kind in self._codecs:
+            return deepcopy(value)
         if not depth:
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
         if isinstance(value, dict):
@@ -60,7 +66,7 @@ class _Copier:
             return clone
         if kind in _COLLECTIONS:
             return kind(value if self._flat(value) else [self.copy(v, depth - 1) for v in value])
-        if (fields := _fields(value)) is not None:
+        if (fields := fields_of(value)) is not None:
             clone = copy(value)
             if not self._flat(fields.values()):
                 for name, item in fields.items():
@@ -80,7 +86,7 @@ class _Copier:
         return all_immutable(items)
 
 
-def _fields(value: Any) -> Mapping[str, Any] | None:
+def fields_of(value: Any) -> Mapping[str, Any] | None:
     if isinstance(value, BaseModel):
         return vars(value) | value.model_extra if value.model_extra else vars(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -95,7 +101,7 @@ def _set_field(clone: Any, name: str, item: Any) -> None:
         object.__setattr__(clone, name, item)  # which frozen classes allow
 
 
-def same(sent: Any, restored: Any) -> bool:
+def same(sent: Any, restored: Any, codecs: Codecs) -> bool:
     """Equal, and of the same types throughout: a plain string is not the enum that it equals."""
     kind = type(sent)
     if kind is not type(restored):
@@ -104,15 +110,19 @@ def same(sent: Any, restored: Any) -> bool:
         return numbers and sent == restored
     if kind in _IMMUTABLE:
         return bool(sent == restored or (sent != sent and restored != restored))
+    if kind in codecs:  # which need not define equality
+        return bool(codecs[kind].encode(sent) == codecs[kind].encode(restored))
     if isinstance(sent, dict):
         return (
             sent.keys() == restored.keys()
             and set(map(type, sent)) == set(map(type, restored))
-            and all(same(item, restored[name]) for name, item in sent.items())
+            and all(same(item, restored[name], codecs) for name, item in sent.items())
         )
     if isinstance(sent, list | tuple | deque):
-        return len(sent) == len(restored) and all(map(same, sent, restored))
-    if (fields := _fields(sent)) is not None:
-        others = _fields(restored) or {}
-        return fields.keys() == others.keys() and all(same(fields[n], others[n]) for n in fields)
+        return len(sent) == len(restored) and all(map(same, sent, restored, repeat(codecs)))
+    if (fields := fields_of(sent)) is not None:
+        others = fields_of(restored) or {}
+        return fields.keys() == others.keys() and all(
+            same(fields[n], others[n], codecs) for n in fields
+        )
     return bool(sent == restored)

@@ -12,8 +12,8 @@ from kafka_retry.wire.records import Write
 _GROUP = b"group"
 
 
-def check_group(admin: AdminClient, settings: Settings) -> None:
-    """A second group would run every task again, and trim what the first has not run."""
+def check_group(admin: AdminClient, settings: Settings) -> bool:
+    """Whether our group has been here before. Another would run tasks twice, and trim ours."""
     with TopicReader(admin, settings, settings.topics.control, "workers") as reader:
         entries = {m.key(): m.value() for partition in reader.ends for m in reader.read(partition)}
     ours = settings.group("workers")
@@ -22,6 +22,7 @@ def check_group(admin: AdminClient, settings: Settings) -> None:
             f"the namespace {settings.namespace} is worked by the group {theirs}, not {ours}; "
             "fix group_template, or stop that group and run `kafka-retry topics claim`"
         )
+    return bool(entry)
 
 
 def group_claim(settings: Settings) -> Write:

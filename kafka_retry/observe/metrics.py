@@ -50,15 +50,18 @@ class HandlerMetrics:
         self.held_unfit = HOLDS.labels(*self._labels, "unfit")
 
     def record(self, event: Event) -> None:
-        if outcome := event["outcome"]:
-            if outcome not in self._attempts:
-                self._attempts[outcome] = ATTEMPTS.labels(*self._labels, outcome)
-            self._attempts[outcome].inc()
-            if not event["actor"]:  # so a worker made it, on its one thread
-                self._duration.observe(event["duration"])
-                self._lateness.observe(event["lateness"])
+        if event["outcome"]:
+            self.count_attempt(event)
         if event["kind"] == DEAD:
             self._dead.inc()
+
+    def count_attempt(self, event: Event) -> None:
+        if (outcome := event["outcome"]) not in self._attempts:
+            self._attempts[outcome] = ATTEMPTS.labels(*self._labels, outcome)
+        self._attempts[outcome].inc()
+        if not event["actor"]:  # so a worker made it, on its one thread
+            self._duration.observe(event["duration"])
+            self._lateness.observe(event["lateness"])
 
 
 def serve_metrics(host: str, port: int) -> None:

@@ -14,16 +14,15 @@ from typing import Any, Self
 from unittest.mock import patch
 
 from kafka_retry.app import RetryApp
-from kafka_retry.core.decide import Outcome, revive
+from kafka_retry.core.decide import revive
 from kafka_retry.core.durations import Duration, parse_duration
 from kafka_retry.core.event import DEAD, Event, status_of, version_of
 from kafka_retry.core.offsets import Commit
-from kafka_retry.handlers.arguments import Unfit
 from kafka_retry.testing.memory import MemoryDriver, MemoryTopics
 from kafka_retry.wire.codec import decode
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import writes_for
-from kafka_retry.worker.attempts import attempt, attempt_async
+from kafka_retry.worker.attempts import Result, attempt, attempt_async
 from kafka_retry.worker.engine import Engine
 from kafka_retry.worker.line import Line
 from kafka_retry.worker.partition import Job
@@ -68,8 +67,13 @@ class RetryHarness:
     def __enter__(self) -> Self:
         self._stack = ExitStack()
         self._stack.callback(self._runner.close)
-        swap = patch.multiple(self._app.sender, publisher=self._topics, clock=self._clock)
-        self._stack.enter_context(swap)
+        swaps: dict[str, Any] = {
+            "clock": self._clock,
+            "sleep": self._sleep,
+            "sleep_async": self._sleep_async,
+        }
+        self._stack.enter_context(patch.multiple(self._app.sender, publisher=self._topics, **swaps))
+        self._stack.enter_context(patch.object(self._app.extensions, "listener_wait", 0.5))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -126,6 +130,12 @@ class RetryHarness:
     def _clock(self) -> float:
         return self._now
 
+    def _sleep(self, seconds: float) -> None:
+        self._now += seconds
+
+    async def _sleep_async(self, seconds: float) -> None:
+        self._sleep(seconds)
+
     def _due(self, duration: Duration) -> Iterator[tuple[Line, Job]]:
         until = self._now + parse_duration(duration)
         driver, engine = self._driver, self._driver.engine
@@ -141,7 +151,7 @@ class RetryHarness:
                     return
                 self._now = max(self._now, soonest)
 
-    def _finish(self, line: Line, job: Job, result: Outcome | Unfit) -> None:
+    def _finish(self, line: Line, job: Job, result: Result) -> None:
         line.running.discard(job)
         self._driver.engine.finish(line, job, result, self._now)
 

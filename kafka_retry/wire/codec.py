@@ -66,6 +66,10 @@ def decode(value: bytes | None) -> Event:
     return event
 
 
+def looks_like_event(value: bytes) -> bool:
+    return value.startswith(_MARKER)
+
+
 @lru_cache(maxsize=2048)
 def _write_tail(values: tuple[Any, ...], *extra: tuple[str, str]) -> bytes:
     stream = BytesIO()

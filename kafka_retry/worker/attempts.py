@@ -1,78 +1,110 @@
 """One attempt in a worker, for a plain handler and for an `async` one."""
 
 from asyncio import CancelledError
+from contextlib import suppress
+from typing import Any
 
 from kafka_retry.calling.nesting import Failure, Frame, store
 from kafka_retry.calling.sender import off_loop
-from kafka_retry.core.decide import Outcome
+from kafka_retry.core.decide import Outcome, deadline_of
 from kafka_retry.core.errors import ConfigError, NotScheduled
-from kafka_retry.core.event import FAILED, NOT_RETRYABLE, SUCCEEDED
+from kafka_retry.core.event import FAILED, NOT_RETRYABLE, SUCCEEDED, Event
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers.arguments import Unfit
+from kafka_retry.handlers.attempt import run, run_async
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
+from kafka_retry.handlers.secrets import Stored
 from kafka_retry.wire.ids import new_id
 from kafka_retry.worker.partition import Job
 
 
-class _Run(Frame):
-    __slots__ = ("_handler", "_job", "outcome", "values")
+class PastDeadline(Exception):
+    pass
+
+
+Result = Outcome | Unfit | PastDeadline
+
+
+class _Retry(Frame):
+    __slots__ = ("_declared", "_job", "args", "kwargs", "outcome")
 
     def __init__(self, handler: Handler, job: Job) -> None:
         task = job.event
-        super().__init__(task["task_id"], task["attempt"] + 1, task["key"])
-        self._handler, self._job = handler, job
-        self.values = handler.arguments.restore(task["arguments"])
+        repeats = bool(task["attempt"] or task["generation"] or job.may_have_run)
+        super().__init__(task["task_id"], handler.name, task["attempt"] + 1, repeats, task["key"])
+        self._declared, self._job = handler, job
+        if handler.arguments.secret_names:
+            _seal(handler, task)
+        if 0 < deadline_of(task, handler.policy) < job.started_at:
+            raise PastDeadline
+        values = handler.arguments.restore(task["arguments"], task["secrets"])
+        self.args, self.kwargs = handler.signature.unbind(values)
         if task["rule"]:
             try:
                 parse_rule(task["rule"])
             except ConfigError as error:
                 raise Unfit(str(error)) from None
+        self.open_span(task["extra"])
 
-    def succeeded(self) -> list[Failure]:
+    def returned(self, result: Any) -> list[Failure]:
+        if self._declared.retry_if and (failed := self._declared.failure_in(result)):
+            return self.raised(failed)
+        self.close_span(None)
         self.outcome = Outcome(SUCCEEDED, new_id(), host(), self._job.started_at)
         return self.to_store()
 
-    def failed(self, error: BaseException) -> list[Failure]:
-        outcome = self.outcome = self._handler.outcome_of(error, self._job.started_at)
-        if isinstance(error, NotScheduled | CancelledError):  # not the handler's doing
-            outcome.name = FAILED
-        return self.to_store(None if outcome.name == NOT_RETRYABLE else error)
+    def raised(self, error: BaseException) -> list[Failure]:
+        handler, job = self._declared, self._job
+        self.close_span(error)
+        name = handler.classify(error)
+        not_its_doing = self.preparing or isinstance(error, NotScheduled | CancelledError)
+        if name == NOT_RETRYABLE and not_its_doing:
+            name = FAILED
+        self.outcome = handler.outcome_of(error, name, job.event, job.started_at)
+        return self.to_store(None if name == NOT_RETRYABLE else error)
 
 
-def attempt(handler: Handler, job: Job) -> Outcome | Unfit:
+def _seal(handler: Handler, task: Event) -> None:
+    """A sender that lacks the handler's signature does not know which arguments are secret."""
+    with suppress(ValueError, AttributeError, TypeError):  # not a JSON object, so it will not fit
+        stored = Stored(task["arguments"], task["secrets"])
+        task["arguments"], task["secrets"] = stored.sealed(handler.arguments.secret_names)
+
+
+def attempt(handler: Handler, job: Job) -> Result:
     try:
-        run = _Run(handler, job)
-    except Unfit as unfit:
-        return unfit
+        it = _Retry(handler, job)
+    except (Unfit, PastDeadline) as why_not:
+        return why_not
     try:
-        with run:
-            handler.arguments.call(handler.function, run.values)
-        inner = run.succeeded()
+        with it:
+            result = run(handler, it, it.args, it.kwargs, handler.extensions.hooks)
+        inner = it.returned(result)
     except BaseException as error:  # even `sys.exit()` must not end the thread
-        inner = run.failed(error)
+        inner = it.raised(error)
     try:
         if inner:
             store(inner)
     except NotScheduled as error:
-        run.failed(error)
-    return run.outcome
+        it.raised(error)
+    return it.outcome
 
 
-async def attempt_async(handler: Handler, job: Job) -> Outcome | Unfit:
+async def attempt_async(handler: Handler, job: Job) -> Result:
     try:
-        run = _Run(handler, job)
-    except Unfit as unfit:
-        return unfit
+        it = _Retry(handler, job)
+    except (Unfit, PastDeadline) as why_not:
+        return why_not
     try:
-        with run:
-            await handler.arguments.call(handler.function, run.values)
-        inner = run.succeeded()
+        with it:
+            result = await run_async(handler, it, it.args, it.kwargs, handler.extensions.hooks)
+        inner = it.returned(result)
     except BaseException as error:  # a timeout's cancellation too, which the engine recognises
-        inner = run.failed(error)
+        inner = it.raised(error)
     try:
         if inner:
             await off_loop(store, inner)
     except (NotScheduled, CancelledError) as error:
-        run.failed(error)
-    return run.outcome
+        it.raised(error)
+    return it.outcome

@@ -46,6 +46,7 @@ from kafka_retry.wire.headers import (
 )
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import Write, history_write, wrap_junk, writes_for
+from kafka_retry.worker.attempts import PastDeadline, Result
 from kafka_retry.worker.intake import Intake, Record
 from kafka_retry.worker.line import Line
 from kafka_retry.worker.partition import JOB_OVERHEAD, Job, Ownership, Partition
@@ -78,6 +79,7 @@ class Engine:
         self.active: set[Line] = set()  # those with a job queued or running
         self.outbox: list[tuple[Write, Job]] = []
         self.attempts = 0
+        self.worked_before = False  # by this group, so a partition with no commit has lost it
         self._topics = settings.topics
         self._due_by = due_by
         self._random = random or Random()
@@ -92,19 +94,31 @@ class Engine:
 
     def assign(self, commits: dict[tuple[str, int], Commit], now: float) -> list[Partition]:
         """Own these partitions. Each is to be read, unpaused, from its offsets' `position`."""
-        parts = {name: commit.metadata.partition("/") for name, commit in commits.items()}
+        parts = {name: f"{commit.metadata}//".split("/") for name, commit in commits.items()}
         partitions = self.intake.assign(
             {name: Commit(commit.offset, parts[name][0]) for name, commit in commits.items()}
         )
         for partition in partitions:
-            self.watch.inherit(partition, parts[partition.topic, partition.number][2], now)
+            _, note, doubt, *_ = parts[partition.topic, partition.number]
+            self.watch.inherit(partition, note, now)
+            if doubt.isdecimal():
+                partition.doubt_until = float(doubt)
+            elif note or self.worked_before:  # its owner died, or its commit was deleted
+                self._doubt(partition, now)
         self._gate()
         return partitions
 
-    def commit_for(self, partition: Partition, leaving: bool) -> Commit:
+    def commit_for(self, partition: Partition, leaving: bool, now: float) -> Commit:
         partition.changed = False
         commit = partition.offsets.commit()
-        return replace(commit, metadata=f"{commit.metadata}/{self.watch.note(partition, leaving)}")
+        if leaving and (commit.dropped or partition.offsets.taken):
+            self._doubt(partition, now)
+        doubt = f"{partition.doubt_until:.0f}" if leaving else ""
+        parts = commit.metadata, self.watch.note(partition, leaving), doubt
+        return replace(commit, metadata="/".join(parts))
+
+    def _doubt(self, partition: Partition, now: float) -> None:
+        partition.doubt_until = now + self.intake.skew + 1
 
     def look_for_poison(self, now: float) -> None:
         if self.watch.needs_steps:
@@ -140,7 +154,7 @@ class Engine:
         soonest = min(intake.next_timer(), intake.next_resume() if self.has_room(now) else inf)
         return soonest if soonest <= self._due_by else inf
 
-    def finish(self, line: Line, job: Job, result: Outcome | Unfit, now: float) -> None:
+    def finish(self, line: Line, job: Job, result: Result, now: float) -> None:
         """An executor is done with a job."""
         line.bytes -= job.size
         if not line.bytes:
@@ -151,6 +165,8 @@ class Engine:
         self._in_hand -= 1
         if isinstance(result, Unfit):
             self._hold_unfit(job, job.event, str(result), now)
+        elif isinstance(result, PastDeadline):
+            self._bury(job, job.event, "its deadline has passed", now)
         elif job.expired and result.name not in (SUCCEEDED, GAVE_UP):
             self._conclude(line.handler, job, _timed_out(line.handler, job, result.traceback), now)
         else:
@@ -238,6 +254,10 @@ class Engine:
         if job.partition.suspects and is_guilty(job):
             self._bury(job, event, "it killed the worker's process, again and again", now)
             return
+        if not event["attempt"]:
+            # A record that has been written twice may exist twice.
+            moved = FIRST_APPENDED_AT in job.headers
+            job.may_have_run = moved or job.appended_at <= job.partition.doubt_until
         self._in_hand += 1
         job.queued_at = now
         line.bytes += job.size
@@ -247,7 +267,7 @@ class Engine:
     def _conclude(self, handler: Handler, job: Job, outcome: Outcome, now: float) -> None:
         self.attempts += 1
         event = decide(job.event, outcome, handler.policy, now)
-        handler.metrics.record(event)
+        handler.report(event)
         self._record(job, job.event, event, now)
 
     def _record(self, job: Job, task: Event, event: Event, now: float) -> None:
@@ -256,7 +276,9 @@ class Engine:
             writes = writes[-1:]  # the new owner runs it again, and carries the task on
         elif event["kind"] == DEAD:
             task_id, name, reason = event["task_id"], event["handler"], event["reason"]
-            log.warning("task %s of %r is dead: %s", task_id, name[:200], reason)
+            log.warning(
+                "task %s of %r is dead: %s", task_id, name[:200], reason, extra={"task_id": task_id}
+            )
         if task["actor"] == CALLER and task["kind"] == RETRYING:
             writes += (history_write(task, job.value, self._topics),)
         self._send(job, writes)
@@ -273,7 +295,8 @@ class Engine:
 
     def _bury(self, job: Job, task: Event, reason: str, now: float) -> None:
         event = bury(task, reason, new_id(), now)
-        self._metrics(task).record(event)
+        line = self.lines.get(task["handler"])
+        line.handler.report(event) if line else self._unknown.record(event)
         self._record(job, task, event, now)
 
     def _hold_unfit(self, job: Job, task: Event, reason: str, now: float) -> None:

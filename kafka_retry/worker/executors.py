@@ -9,14 +9,12 @@ from contextlib import suppress
 from contextvars import Context
 from queue import Empty, SimpleQueue
 
-from kafka_retry.core.decide import Outcome
-from kafka_retry.handlers.arguments import Unfit
 from kafka_retry.observe.logs import Throttled
-from kafka_retry.worker.attempts import attempt, attempt_async
+from kafka_retry.worker.attempts import Result, attempt, attempt_async
 from kafka_retry.worker.line import Line
 from kafka_retry.worker.partition import Job
 
-Done = SimpleQueue[tuple[Line, Job, Outcome | Unfit, float]]
+Done = SimpleQueue[tuple[Line, Job, Result, float]]
 
 _IDLE_THREAD_LIFE = 60.0
 

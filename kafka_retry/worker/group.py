@@ -238,7 +238,7 @@ class Member:
     def _offsets(self, partitions: list[Partition], leaving: bool = False) -> list[TopicPartition]:
         offsets = []
         for partition in partitions:
-            commit = self._engine.commit_for(partition, leaving)
+            commit = self._engine.commit_for(partition, leaving, time.time())
             if commit.dropped:
                 self._errors("commit_overflow").inc()
             where = partition.topic, partition.number

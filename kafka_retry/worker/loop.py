@@ -32,8 +32,7 @@ class Worker:
             raise ConfigError("kafka-retry is switched off by the setting `enabled`")
         if not app.handlers:
             raise ConfigError(f"the app {app.settings.namespace} has no handlers")
-        for handler in app.handlers.values():
-            handler.check()
+        app.check()
         self.settings = app.settings
         self._once = once
         self._engine = Engine(app.settings, app.handlers, due_by=time.time() if once else inf)
@@ -64,7 +63,7 @@ class Worker:
                 if problem.loses_tasks:
                     raise ConfigError(str(problem))
                 log.warning("%s", problem)
-            control.check_group(admin, settings)
+            self._engine.worked_before = control.check_group(admin, settings)
             self._upkeep = Upkeep(settings, configs)
             stack.callback(self._upkeep.close)
             self._writer = Writer(settings, self._engine, self._upkeep.topic_is_missing)

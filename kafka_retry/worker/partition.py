@@ -30,6 +30,7 @@ class Partition:
         self.resume_at: float | None = None  # set while it is paused
         self.head_appended_at: float | None = None  # of the record that it is paused at
         self.caught_up = False
+        self.doubt_until = 0.0  # records appended by then may have run without a trace
         self.deaths = 0  # of its owners, in a row
         self.suspects: dict[int, Suspicion] = {}  # by offset
 
@@ -52,6 +53,7 @@ class Job:
         "expired",
         "headers",
         "key",
+        "may_have_run",
         "offset",
         "partition",
         "queued_at",
@@ -82,6 +84,7 @@ class Job:
         self.wake_at = wake_at  # the due time, or the end of a hold
         self.queued_at = self.started_at = 0.0
         self.cleared = False  # to start, while the worker is looking for a poison task
+        self.may_have_run = False
         self.expired = False  # it ran past its timeout
         self.written_off = False  # and then for so long that the task went on without it
         self.unacknowledged = 0  # writes that follow from it

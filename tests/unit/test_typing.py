@@ -5,7 +5,7 @@ from tests.support.deployment import ROOT
 USAGE = """
 from decimal import Decimal
 from typing import assert_type
-from kafka_retry import RetryApp
+from kafka_retry import Provided, Report, RetryApp, Sensitive, transient
 
 app = RetryApp("billing")
 
@@ -18,12 +18,25 @@ def quiet(order_id: int) -> str: return ""
 @app.retry("later", suppress=True)
 async def later(order_id: int) -> str: return ""
 
+class Service:
+    @app.retry("method", on=[transient, KeyError], retry_if=lambda ok: not ok, local_rule="1s")
+    def method(self, pin: Sensitive[int], amount: Decimal = Provided()) -> bool: return pin > 0
+
+@app.listen("death")
+def alert(report: Report) -> None: ...
+
+app.provide(Service, Service)
+app.register_type(complex, encode=lambda c: [c.real, c.imag], decode=lambda pair: complex(*pair))
+
 async def main() -> None:
     assert_type(charge(1, Decimal(1)), str)
     assert_type(quiet(1), str | None)
     assert_type(await later(1), str | None)
     assert_type(await later.options(delay="1s").asubmit(1), str)
     charge("one", Decimal(1))  # type: ignore[arg-type]
+    assert_type(Service().method(1), bool)
+    Service().method.submit("1")  # type: ignore[arg-type]
+    app.listen("birth")  # type: ignore[arg-type]
     charge.submit(1)  # type: ignore[call-arg]
     app.retry("typo", rul="1s")  # type: ignore[call-overload]
     with charge.batch() as batch:

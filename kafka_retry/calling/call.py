@@ -1,0 +1,170 @@
+"""An original call, from its first attempt, through any local retries, to what must be stored."""
+
+from typing import Any
+
+from kafka_retry.calling.nesting import Failure, Frame
+from kafka_retry.calling.sender import Sender
+from kafka_retry.core.decide import Outcome, decide
+from kafka_retry.core.event import CALLER, DEAD, NOT_RETRYABLE, RETRYING, SUCCEEDED, Event
+from kafka_retry.handlers.arguments import Unstorable
+from kafka_retry.handlers.diagnostics import FailedResult, host
+from kafka_retry.handlers.handler import Handler
+from kafka_retry.handlers.secrets import Stored
+from kafka_retry.handlers.signature import Args, Kwargs
+from kafka_retry.handlers.values import Refused
+from kafka_retry.observe import tracing
+from kafka_retry.wire.ids import new_id
+
+
+class Call(Frame):
+    """`returned` and `raised` give the seconds until a local retry, or `None` if it is over."""
+
+    __slots__ = (
+        "_captured",
+        "_declared",
+        "_earlier",
+        "_error",
+        "_failure",
+        "_pending",
+        "_result",
+        "_sender",
+        "_started_at",
+        "_why_not",
+        "args",
+        "kwargs",
+    )
+
+    def __init__(self, sender: Sender, handler: Handler, args: Args, kwargs: Kwargs) -> None:
+        super().__init__(new_id(), handler.name, 1, False, "")
+        self._sender, self._declared = sender, handler
+        self.args, self.kwargs = args, kwargs
+        self._captured = handler.arguments.capture(args, kwargs)
+        self._earlier: list[Event] = []  # attempts that were retried locally
+        self._error: BaseException | None = None
+        self._failure: Failure | None = None
+        self._why_not = ""
+        self._started_at = sender.clock()
+        self.open_span()
+
+    @property
+    def key(self) -> str | None:
+        """Worked out only if it is asked for, which a call that succeeds seldom does."""
+        return self._declared.key_of(self._declared.signature.bind(*self._captured)) or None
+
+    def returned(self, result: Any) -> float | None:
+        self._result = result
+        handler = self._declared
+        if handler.retry_if and (failed := handler.failure_in(result)):
+            return self.raised(failed)
+        self.close_span(None)
+        self._error = self._failure = None
+        if self._earlier:
+            outcome = Outcome(SUCCEEDED, new_id(), host(), self._started_at)
+            self._end_locally(
+                decide(self._earlier[-1], outcome, handler.policy, self._sender.clock())
+            )
+        return None
+
+    def raised(self, error: BaseException) -> float | None:
+        handler, now = self._declared, self._sender.clock()
+        self._error, self._failure = error, None
+        name = handler.classify(error)
+        # An error that is not retried makes no task, so it is described only for listeners.
+        unheard = name == NOT_RETRYABLE and not (self._earlier or handler.extensions.listeners)
+        task = None if unheard else self._task()
+        self.close_span(error)
+        if task is None:
+            return None
+        outcome = handler.outcome_of(error, name, task, self._started_at)
+        final = decide(task | {"step": 0}, outcome, handler.policy, now)
+        final["actor"] = CALLER
+        if name == NOT_RETRYABLE and not self._earlier:
+            if isinstance(error, Exception):
+                handler.extensions.tell(handler.name, final | {"task_id": "", "reason": ""})
+            return None
+        event = None if self._why_not else final
+        self._failure = Failure(self._sender, handler, error, event, self._why_not, self._earlier)
+        if handler.local_policy.rule.retries or handler.local_only:
+            return self._local_pause(task, outcome, now)
+        return None
+
+    def again(self) -> None:
+        """Begin a local retry, with the arguments as they were at first."""
+        assert self._error is not None
+        self.drop_covered(self._error)
+        self._earlier.append(self._pending)
+        self._declared.report(self._pending)
+        self.args, self.kwargs = self._declared.arguments.capture(*self._captured)
+        self.number, self.is_retry = self.number + 1, True
+        self._started_at = self._sender.clock()
+        self.open_span()
+
+    def interrupted(self, error: BaseException) -> None:
+        """The wait for a local retry was cut short. The failure before it goes to Kafka."""
+        self._error = error
+        if self._declared.local_only:
+            self._failure = None
+
+    def finish(self, suppress: bool) -> list[Failure]:
+        """What to store, now that the call is over."""
+        if not (own := self._failure):
+            return self.to_store()
+        covered_by = own.error if own.event else None
+        if suppress and self._error is own.error and not isinstance(own.error, FailedResult):
+            passes_through = own.event is not None and own.event["outcome"] == NOT_RETRYABLE
+            if not passes_through:
+                self._error = self._result = None
+                return [*self.to_store(covered_by), own]
+        return self.to_store(covered_by, own)
+
+    def result(self) -> Any:
+        error, self._error, self._failure = self._error, None, None  # or they would be a cycle
+        if error is None or isinstance(error, FailedResult):
+            return self._result
+        try:
+            raise error
+        finally:
+            del error
+
+    def _task(self) -> Event | None:
+        if self._earlier:
+            return self._earlier[-1]
+        handler = self._declared
+        try:
+            values = handler.signature.bind(*self._captured)
+        except TypeError:  # the call did not match the signature, so nothing ran
+            return None
+        try:
+            stored = handler.arguments.dump(values)
+        except Unstorable as why:
+            stored, self._why_not = Stored(""), str(why)
+        task = handler.new_task(self.task_id, values, stored, self._started_at)
+        task["extra"] = tracing.carrier()
+        return task
+
+    def _local_pause(self, task: Event, outcome: Outcome, now: float) -> float | None:
+        handler = self._declared
+        event = self._pending = decide(task, outcome, handler.local_policy, now)
+        event["actor"] = CALLER
+        if event["kind"] == RETRYING and self._can_repeat(event, outcome, now):
+            return event["due_at"] - now
+        if handler.local_only:
+            self._failure = None  # nothing is stored, so nothing may be suppressed
+            self._end_locally(event | {"kind": DEAD, "due_at": 0.0})
+        return None
+
+    def _can_repeat(self, event: Event, outcome: Outcome, now: float) -> bool:
+        """Not if an argument has been used up, or if `RetryAfter` asks for a longer wait."""
+        args, kwargs = self._captured
+        if any(type(value) is Refused for value in (*args, *kwargs.values())):
+            return False
+        rule = self._declared.local_policy.rule
+        return event["due_at"] <= rule.due(event["step"] - 1, now, self.task_id)
+
+    def _end_locally(self, event: Event) -> None:
+        handler = self._declared
+        event["actor"] = CALLER
+        handler.metrics.count_attempt(event)
+        handler.extensions.tell(handler.name, event)
+        if not (handler.local_only or self._why_not):
+            self._sender.note([*self._earlier, event])

@@ -1,0 +1,33 @@
+"""What an app offers all of its handlers."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from kafka_retry.core.attempt import Attempt
+from kafka_retry.core.event import Event
+from kafka_retry.handlers.listeners import Listener
+from kafka_retry.handlers.providers import Providers
+from kafka_retry.handlers.schema import Codec
+
+
+class Hook(NamedTuple):
+    context: Callable[[Attempt], Any]
+    handler: str | None
+
+
+@dataclass
+class Extensions:
+    codecs: dict[type, Codec] = field(default_factory=dict)
+    providers: Providers = field(default_factory=Providers)
+    hooks: list[Hook] = field(default_factory=list)
+    listeners: list[Listener] = field(default_factory=list)
+    listener_wait: float = 0.0  # the testing helper waits, so that a test can assert at once
+
+    def tell(self, handler: str, event: Event) -> None:
+        for listener in self.listeners:
+            if listener.handler in (None, handler):
+                listener.offer(event)
+                if self.listener_wait:
+                    listener.wait(time.monotonic() + self.listener_wait)

@@ -90,12 +90,18 @@ def commands(kafka):
             "tasks list",
             "tasks list --key 777",
             "tasks list --handler nobody",
+            "tasks list --error nowhere",
             "tasks show 00000309-0000-7000-8000-000000000000",
             "topics print",
             "topics create",
             "topics check",
+            "status",
+            "doctor",
+            "config show",
+            "pause work-0",
+            "tasks cancel --key 1 --yes",
             "dlt list",
-            "dlt replay --all",
+            "dlt replay --yes",
         ):
             yield command[:30], {"s": timed_command(ours.live, *command.split())}
 

@@ -12,6 +12,7 @@ from benchmarks.contenders import Celery, Dramatiq, Ours, Spring, TunedSpring
 from benchmarks.stamps import PAYLOAD, Load
 from kafka_retry.core.decide import bury
 from kafka_retry.core.event import new_task
+from kafka_retry.operate import config
 from kafka_retry.wire.ids import new_id
 from tests.support.databases import PostgreSQL
 from tests.support.deployment import COMMAND
@@ -165,11 +166,24 @@ def million_dead_letters(kafka):
     with Ours(kafka, Load(1)) as ours:
         fill_dead_letters(ours, MILLION)
         figures = {
+            "summary s": timed_command(ours.live, "dlt", "summary"),
             "list --json s": timed_command(ours.live, "dlt", "list", "--json"),
-            "replay s": timed_command(ours.live, "dlt", "replay", "--all"),
+            "replay s": timed_command(ours.live, "dlt", "replay", "--yes"),
         }
         assert ours.live.writes(ours.live.topics.replay) >= MILLION
         yield Ours.name, figures
+
+
+def rate_limited_neighbour(kafka):
+    """One handler's lateness while 500,000 overdue tasks of another wait for its 100 a second."""
+    with Ours(kafka, Load(3000, failures=1, delay=2, handlers=2)) as ours:
+        config.set_values(ours.live.app.settings, "work-1", {"rate": "100/s"})
+        measure.warm_up(ours)
+        limited = ours.handlers.pop()
+        with limited.batch() as batch:
+            for _ in range(500_000):
+                batch.submit(ours.load.tasks, PAYLOAD)
+        yield Ours.name, measure.lateness(ours, 200)
 
 
 def start_up(kafka):
@@ -194,5 +208,6 @@ WORKLOADS = [
     million_waiting,
     calls,
     million_dead_letters,
+    rate_limited_neighbour,
     start_up,
 ]

@@ -4,7 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from kafka_retry.core.attempt import Attempt, current_attempt
-from kafka_retry.core.errors import ConfigError, GiveUp, NotScheduled, RetryAfter, task_of
+from kafka_retry.core.errors import (
+    ConfigError,
+    GiveUp,
+    NotScheduled,
+    RetryAfter,
+    Unavailable,
+    task_of,
+)
 
 if TYPE_CHECKING:
     from kafka_retry.app import RetryApp
@@ -24,6 +31,7 @@ __all__ = [
     "RetryAfter",
     "RetryApp",
     "Sensitive",
+    "Unavailable",
     "current_attempt",
     "setup_logging",
     "task_of",

@@ -51,8 +51,8 @@ class RetryApp:
 
     def __init__(self, namespace: str | None = None, **settings: Any) -> None:
         self._given = {"namespace": namespace, **settings}
-        self.sender = Sender(load_settings(**self._given))
         self.handlers: dict[str, Handler] = {}
+        self.sender = Sender(load_settings(**self._given), self.handlers)
         self.extensions = Extensions()
 
     @property
@@ -82,6 +82,8 @@ class RetryApp:
             for other in self.handlers.values():
                 if twice := set(other.names).intersection(handler.names):
                     raise ConfigError(f"handler {min(twice)!r} is declared twice")
+            if overrides := self.sender.live.control.overrides(name):
+                handler.configure(self.settings, overrides)
             self.handlers[name] = handler
             return decorate(self.sender, handler, suppress)
 
@@ -168,6 +170,17 @@ class RetryApp:
         await off_loop(self.sender.send, [task])
         return task["task_id"]
 
+    def cancel(self, name: str, key: object) -> None:
+        """Cancel the handler's tasks with this key. An attempt that is running goes on to its end.
+
+        Raises `Unavailable` if Kafka does not confirm it.
+        """
+        self.sender.cancel(name, _fence_key(name, key), "")
+
+    async def acancel(self, name: str, key: object) -> None:
+        """As `cancel`, without blocking the event loop."""
+        await off_loop(self.sender.cancel, name, _fence_key(name, key), "")
+
     def run_due(self) -> int:
         """Run the tasks that are due now, and return the number of attempts made."""
         from kafka_retry.worker.loop import Worker
@@ -185,7 +198,8 @@ class RetryApp:
     ) -> Event:
         check_name(name)
         handler = self.handlers.get(name)
-        if not (handler.enabled if handler else self.settings.enabled):
+        switch = self.sender.live.control.overrides(name).get("enabled", "on")
+        if not self.settings.enabled or switch in ("off", "false"):
             raise self.sender.refusal(name, "it is switched off")
         try:
             secret = handler.arguments.secret_names if handler else ()
@@ -195,3 +209,10 @@ class RetryApp:
         text = "" if key is None else clip(str(key), MAX_KEY_LENGTH)
         task = new_task(new_id(), name, text, stored.arguments, self.sender.clock())
         return schedule.apply(task | {"secrets": stored.secrets})
+
+
+def _fence_key(name: str, key: object) -> str:
+    check_name(name)
+    if key is None or key == "":  # which would cancel all of the handler's tasks
+        raise ValueError("cancel needs a key")
+    return clip(str(key), MAX_KEY_LENGTH)

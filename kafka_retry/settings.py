@@ -123,6 +123,8 @@ class Settings(BaseModel):
     async_concurrency: int = Field(default=256, ge=1)
     drain: Seconds = _default("20s")
     trim: bool = True
+    follow_control: bool = True
+    history_retention: Period | None = None
     metrics_port: int | None = Field(default=None, ge=0, le=65535)
     log_format: Literal["text", "json"] = "text"
     metrics_host: str = "127.0.0.1"

@@ -30,6 +30,7 @@ def _no_outside_settings(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith("KAFKA_RETRY_") and name != "KAFKA_RETRY_MAVEN_URL":
             monkeypatch.delenv(name)
+    monkeypatch.setenv("KAFKA_RETRY_FOLLOW_CONTROL", "false")  # unless a test has a broker
     monkeypatch.chdir(tmp_path)
 
 

@@ -17,6 +17,8 @@ def decorate(sender: Sender, handler: Handler, suppress: bool) -> Callable[..., 
     switched_off = Frame("", handler.name, 1, False, "")  # its dependencies are still supplied
 
     def plain(*args: Any, **kwargs: Any) -> Any:
+        if sender.live.unstarted:
+            sender.live.start()
         if not handler.enabled:
             return run(handler, switched_off, args, kwargs)
         with Call(sender, handler, args, kwargs) as call:
@@ -38,6 +40,8 @@ def decorate(sender: Sender, handler: Handler, suppress: bool) -> Callable[..., 
         return call.result()
 
     async def asynchronous(*args: Any, **kwargs: Any) -> Any:
+        if sender.live.unstarted:
+            sender.live.start()
         if not handler.enabled:
             return await run_async(handler, switched_off, args, kwargs)
         with Call(sender, handler, args, kwargs) as call:

@@ -3,33 +3,52 @@
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 
+from kafka_retry.calling.live import LiveSettings
+from kafka_retry.core.control import CANCEL
 from kafka_retry.core.errors import NotScheduled, Unavailable
 from kafka_retry.core.event import CALLER, DEAD, Event
+from kafka_retry.handlers.diagnostics import host
+from kafka_retry.handlers.handler import Handler
 from kafka_retry.kafka.publisher import KafkaPublisher, Publisher
 from kafka_retry.observe.metrics import NOT_SCHEDULED
 from kafka_retry.settings import Settings
 from kafka_retry.wire.codec import encode
+from kafka_retry.wire.entries import put
 from kafka_retry.wire.records import Write, history_write, writes_for
 
 
 class Sender:
     """The testing helper swaps its publisher, its clock and its sleeps."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, handlers: Mapping[str, Handler]) -> None:
+        self.settings, self._handlers = settings, handlers
+        self.live = LiveSettings(settings, handlers)
         self.publisher: Publisher = KafkaPublisher(settings)
         self.clock: Callable[[], float] = time.time
         self.sleep: Callable[[float], None] = time.sleep
         self.sleep_async: Callable[[float], Awaitable[None]] = asyncio.sleep
 
     def configure(self, settings: Settings) -> None:
-        self.publisher.close()
+        self.close()
+        self.live = LiveSettings(settings, self._handlers)
         self.settings, self.publisher = settings, KafkaPublisher(settings)
+
+    def close(self) -> None:
+        self.live.close()
+        self.publisher.close()
+
+    def cancel(self, handler: str, key: str, reason: str, began: float | None = None) -> None:
+        """Fence the tasks with this key that Kafka has stored so far."""
+        fence = put(self.settings.topics, (CANCEL, handler, key), reason, host())
+        self.publisher.publish([fence], (began or time.monotonic()) + self.settings.publish_timeout)
+        self.sleep(
+            0.002
+        )  # the broker counts milliseconds, and the caller's next task must be later
 
     def send(
         self, events: Sequence[Event], began: float | None = None, earlier: Sequence[Event] = ()
@@ -38,6 +57,7 @@ class Sender:
 
         The timeout counts from the monotonic time `began`.
         """
+        self.live.start()
         topics, now = self.settings.topics, self.clock()
         awaited: list[Write] = []
         history: list[Write] = []

@@ -4,17 +4,22 @@ import sys
 
 import typer
 
-from kafka_retry.cli import dlt, local, run, tasks, topics
-from kafka_retry.cli.options import group
+from kafka_retry.cli import config, dlt, health, local, run, tasks, topics
+from kafka_retry.cli.options import Commands
 from kafka_retry.core.errors import ConfigError, Unavailable
 
-cli = group("Durable, non-blocking retries on Kafka.")
-cli.command()(run.worker)
-cli.command()(run.sink)
-cli.command()(local.broker)
-cli.command()(local.demo)
+cli = Commands("Durable, non-blocking retries on Kafka.")
+cli.add(run.worker)
+cli.add(run.sink)
+cli.add(health.status)
+cli.add(health.doctor)
+cli.add(config.pause)
+cli.add(config.resume)
+cli.add(local.broker)
+cli.add(local.demo)
 cli.add_typer(tasks.cli, name="tasks")
 cli.add_typer(dlt.cli, name="dlt")
+cli.add_typer(config.cli, name="config")
 cli.add_typer(topics.cli, name="topics")
 
 

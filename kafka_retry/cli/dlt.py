@@ -1,117 +1,173 @@
 """`kafka-retry dlt`: dead letters, from Kafka alone."""
 
+import sys
+import time
+from contextlib import nullcontext, redirect_stdout
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from heapq import nlargest
+from math import inf
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kafka_retry.cli.options import (
-    Handler,
-    Json,
-    Namespace,
-    Servers,
-    group,
-    settings_for,
-    task_id_from,
-)
+from kafka_retry.cli.bulk import Bulk
+from kafka_retry.cli.options import Commands, Json, Target, Which, task_id_from
 from kafka_retry.core.errors import ConfigError, Unavailable
 
 if TYPE_CHECKING:
-    from kafka_retry.core.event import Event
+    from kafka_retry.core.filters import Filter
 
-cli = group("List and replay dead letters.")
+cli = Commands("Look at, replay and discard dead letters.")
 
-TaskIds = Annotated[
-    list[str] | None,
-    typer.Option("--task-id", parser=task_id_from, metavar="ID", help="May be repeated."),
+Topic = Annotated[
+    str | None, typer.Option(help="A dead-letter topic of Spring Kafka or Kafka Connect.")
 ]
-Limit = Annotated[int | None, typer.Option(min=1, help="Stop after this many.")]
 
 _TABLE_ROWS = 100
 
 
-@cli.command("list")
-def list_dead_letters(
-    handler: Handler = None,
-    task_id: TaskIds = None,
-    limit: Limit = None,
-    as_json: Json = False,
-    namespace: Namespace = None,
-    bootstrap_servers: Servers = None,
-) -> None:
-    """List dead letters: the newest hundred as a table, or all with --json."""
-    from heapq import nlargest
-
+@cli.add
+def summary(target: Target, which: Which, topic: Topic = None, as_json: Json = False) -> None:
+    """Count dead letters by handler and error."""
     from kafka_retry.cli import output
-    from kafka_retry.operate.dead_letters import dead_letters
-    from kafka_retry.operate.filters import Filter
+    from kafka_retry.operate.dead_letters import dead_letters, summarise
 
-    settings = settings_for(namespace, bootstrap_servers=bootstrap_servers)
-    letters = dead_letters(settings, Filter(handler, frozenset(task_id or ()), limit))
+    groups = summarise(output.counting(dead_letters(target.settings(), which.filter(), topic)))
+    records = [
+        asdict(group)
+        | {n: datetime.fromtimestamp(getattr(group, n), UTC) for n in ("first", "last")}
+        for group in groups
+    ]
+    columns = "count", "handler", "error", "first", "last", "example"
+    output.print_records(
+        records, columns, as_json, f"Dead letters: {sum(g.count for g in groups):,}"
+    )
+
+
+@cli.add
+def list_(target: Target, which: Which, topic: Topic = None, as_json: Json = False) -> None:
+    """List dead letters: the newest hundred as a table, or all with --json."""
+    from kafka_retry.cli import output
+    from kafka_retry.operate.dead_letters import as_record, dead_letters
+
+    letters = dead_letters(target.settings(), which.filter(), topic)
     if as_json:
-        output.print_json(_record(letter.event) for letter in letters)
+        output.print_json(as_record(letter.event) for letter in letters)
         return
     total = 0
-    counted = (letter.event for letter in letters if (total := total + 1))
-    newest = [_record(e) for e in nlargest(limit or _TABLE_ROWS, counted, key=lambda e: e["at"])]
-    if newest:
-        columns = "task_id", "handler", "key", "attempts", "died_at"
-        output.print_table(
-            ("Task", "Handler", "Key", "Attempts", "Died", "Error"),
-            ([*(r[name] for name in columns), output.error_of(r) or r["reason"]] for r in newest),
-        )
-    shown = f" (the newest {len(newest)} are shown)" if total > len(newest) else ""
-    typer.echo(f"Dead letters: {total:,}{shown}")
+    counted = (letter.event for letter in output.counting(letters) if (total := total + 1))
+    newest = map(as_record, nlargest(which.limit or _TABLE_ROWS, counted, key=lambda e: e["at"]))
+    rows = [record | {"error": output.error_of(record) or record["reason"]} for record in newest]
+    shown = f" (the newest {len(rows)} are shown)" if total > len(rows) else ""
+    columns = "task_id", "handler", "key", "attempts", "died_at", "error"
+    output.print_records(rows, columns, False, f"Dead letters: {total:,}{shown}")
 
 
-@cli.command()
-def replay(
-    handler: Handler = None,
-    task_id: TaskIds = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every dead letter.")] = False,
-    limit: Limit = None,
+@cli.add
+def show(
+    target: Target,
+    which: Which,
+    one: Annotated[str | None, typer.Argument(parser=task_id_from, metavar="[TASK_ID]")] = None,
+    topic: Topic = None,
     as_json: Json = False,
-    namespace: Namespace = None,
-    bootstrap_servers: Servers = None,
 ) -> None:
-    """Send dead letters to the workers again. Each keeps its id and starts its rule afresh."""
+    """Show a dead letter in full: the first that matches, unless --limit says more."""
     from kafka_retry.cli import output
-    from kafka_retry.operate import dead_letters
-    from kafka_retry.operate.filters import Filter
+    from kafka_retry.operate.dead_letters import as_record, dead_letters
 
-    if handler is None and not (task_id or everything):
-        raise ConfigError("say what to replay: --handler, --task-id or --all")
-    settings = settings_for(namespace, bootstrap_servers=bootstrap_servers)
-    wanted = Filter(handler, frozenset(task_id or ()), limit)
-    replayed = 0
-    try:
-        for count in dead_letters.replay(settings, wanted):
-            replayed += count
-    finally:
+    wanted = replace(
+        which, task_id=[one] if one else which.task_id, limit=which.limit or 1
+    ).filter()
+    if not (events := [dead.event for dead in dead_letters(target.settings(), wanted, topic)]):
+        raise Unavailable("no dead letter matches")
+    for event in events:
         if as_json:
-            output.print_json([{"replayed": replayed}])
+            output.print_json([as_record(event) | {"traceback": event["traceback"] or None}])
         else:
-            typer.echo(f"Replayed: {replayed:,}")
-    if replayed < len(wanted.task_ids) and not limit:
-        raise Unavailable(f"{len(wanted.task_ids) - replayed} of the task ids name no dead letter")
+            output.print_fields(as_record(event) | {"arguments": event["arguments"]})
+            output.console().print(output.text(f"\n{event['traceback']}"))
 
 
-def _record(event: "Event") -> dict[str, Any]:
-    from base64 import b64encode
+@cli.add
+def export(
+    target: Target,
+    which: Which,
+    file: Annotated[Path | None, typer.Option("--output", "-o", help="Or standard output.")] = None,
+    topic: Topic = None,
+) -> None:
+    """Write dead letters as JSON Lines, to edit and then replay with --from-file."""
+    from kafka_retry.cli import output
+    from kafka_retry.operate.dead_letters import as_record, dead_letters
 
-    from kafka_retry.wire.codec import looks_like_event
+    letters = output.counting(dead_letters(target.settings(), which.filter(), topic))
+    try:  # never over a file, which may hold an hour's edits
+        stream = file.open("x", encoding="utf-8") if file else nullcontext(sys.stdout)
+    except OSError as error:
+        raise ConfigError(f"cannot create {file}: {error.strerror}") from None
+    with stream as opened, redirect_stdout(opened):
+        output.print_json(as_record(letter.event) for letter in letters)
 
-    return {
-        "task_id": event["task_id"],
-        "handler": event["handler"],
-        "key": event["key"] or None,
-        "arguments": event["arguments"] or None,
-        "attempts": event["attempt"],
-        "generation": event["generation"],
-        "died_at": datetime.fromtimestamp(event["at"], UTC),
-        "reason": event["reason"],
-        "error_type": event["error_type"] or None,
-        "error_message": event["error_message"] or None,
-        # A damaged event may hold secrets.
-        "raw": None if looks_like_event(event["raw"]) else b64encode(event["raw"]).decode() or None,
-    }
+
+@cli.add
+def replay(
+    target: Target,
+    which: Which,
+    bulk: Bulk,
+    rate: Annotated[str | None, typer.Option(help="At most this, as in 200 or 30/m.")] = None,
+    from_file: Annotated[Path | None, typer.Option(help="An export, edited or not.")] = None,
+    topic: Topic = None,
+    to: Annotated[str | None, typer.Option(help="With --topic: instead of the original.")] = None,
+) -> None:
+    """Send dead letters to be run again. Each keeps its id and starts its rule afresh."""
+    from kafka_retry.core.overrides import parse_override
+    from kafka_retry.operate import dead_letters
+    from kafka_retry.operate.repair import Repairs
+
+    settings, wanted = target.settings(), _as_it_stands(which, bulk)
+    pace = parse_override("rate", rate) if rate is not None else inf
+    repairs = Repairs(from_file) if from_file else None
+    if repairs:  # so that a bad line is named before anything is sent
+        for letter in dead_letters.matching(settings, wanted, topic, repairs):
+            repairs.apply(letter.event)
+    done = bulk.run(
+        "replay",
+        "replayed",
+        lambda: sum(1 for _ in dead_letters.matching(settings, wanted, topic, repairs)),
+        lambda: dead_letters.replay(
+            settings, wanted, rate=pace, repairs=repairs, topic=topic, to=to
+        ),
+        ask=not wanted.task_ids,
+    )
+    if repairs and done < len(repairs):
+        typer.echo(f"Lines that match no dead letter now: {len(repairs) - done:,}", err=True)
+    _check_all_found(wanted, done)
+
+
+@cli.add
+def discard(target: Target, which: Which, bulk: Bulk, topic: Topic = None) -> None:
+    """Take dead letters off the list for good. History keeps them."""
+    from kafka_retry.operate import dead_letters
+
+    settings, wanted = target.settings(), _as_it_stands(which, bulk)
+    done = bulk.run(
+        "discard",
+        "discarded",
+        lambda: sum(1 for _ in dead_letters.matching(settings, wanted, topic)),
+        lambda: dead_letters.discard(settings, wanted, topic=topic),
+        ask=not wanted.task_ids,
+    )
+    _check_all_found(wanted, done)
+
+
+def _as_it_stands(which: Which, bulk: Bulk) -> "Filter":
+    """What dies while a person reads the question is not part of the answer."""
+    wanted = which.filter()
+    asks = not (bulk.yes or wanted.task_ids)
+    return replace(wanted, until=min(wanted.until or inf, time.time())) if asks else wanted
+
+
+def _check_all_found(wanted: "Filter", done: int) -> None:
+    if done < len(wanted.task_ids) and not wanted.limit:
+        raise Unavailable(f"{len(wanted.task_ids) - done} of the task ids name no dead letter")

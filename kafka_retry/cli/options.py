@@ -1,37 +1,23 @@
 """Options that several commands share."""
 
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from datetime import datetime
+from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 if TYPE_CHECKING:
+    from kafka_retry.core.filters import Filter
     from kafka_retry.settings import Settings
 
-Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="The app's namespace.")]
-Servers = Annotated[
-    str | None, typer.Option("--bootstrap-servers", "-b", help="Kafka, as HOST:PORT,...")
-]
-Database = Annotated[str | None, typer.Option("--database-url", help="A SQLAlchemy URL.")]
 MetricsPort = Annotated[int | None, typer.Option(help="Serve metrics here; 0 picks a free port.")]
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], typer.Option()]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
-Handler = Annotated[str | None, typer.Option(help="Only this handler's.")]
-
-
-def group(help: str) -> typer.Typer:
-    return typer.Typer(
-        help=help,
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,  # which would print local variables, secrets included
-    )
-
-
-def settings_for(namespace: str | None, **given: Any) -> "Settings":
-    from kafka_retry.settings import load_settings
-
-    return load_settings(namespace=namespace, **given)
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before a bulk action.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say how many there are.")]
 
 
 def task_id_from(text: str) -> str:
@@ -41,3 +27,91 @@ def task_id_from(text: str) -> str:
         return str(UUID(text.strip()))
     except ValueError:
         raise typer.BadParameter(f"{text!r:.60} is not a task id, which is a UUID") from None
+
+
+TaskId = Annotated[str, typer.Argument(parser=task_id_from, metavar="TASK_ID")]
+
+
+@dataclass
+class Servers:
+    bootstrap_servers: Annotated[
+        str | None, typer.Option("--bootstrap-servers", "-b", help="Kafka, as HOST:PORT,...")
+    ] = None
+    database_url: Annotated[str | None, typer.Option(help="A SQLAlchemy URL.")] = None
+
+
+@dataclass
+class Target(Servers):
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", help="The app's namespace.")
+    ] = None
+
+    def settings(self, **more: Any) -> "Settings":
+        from kafka_retry.settings import load_settings
+
+        return load_settings(**vars(self) | more)
+
+
+@dataclass
+class Which:
+    handler: Annotated[str | None, typer.Option(help="Only this handler's.")] = None
+    key: Annotated[str | None, typer.Option(help="Only with this business key.")] = None
+    lane: Annotated[str | None, typer.Option(help="Only in this lane.")] = None
+    task_id: Annotated[
+        list[str] | None, typer.Option(parser=task_id_from, metavar="ID", help="May be repeated.")
+    ] = None
+    error: Annotated[str | None, typer.Option(help="Part of the error's type or text.")] = None
+    since: Annotated[str | None, typer.Option(help="As in 2h, 03:15 or 2027-01-31.")] = None
+    until: Annotated[str | None, typer.Option(help="The same.")] = None
+    limit: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None
+
+    def filter(self) -> "Filter":
+        """It also says, on standard error, what the times were taken to mean."""
+        from kafka_retry.core.errors import ConfigError
+        from kafka_retry.core.filters import Filter, parse_time
+
+        for name, value in vars(self).items():
+            if value == "":  # an unset shell variable must not widen a bulk action
+                raise ConfigError(f"--{name} is empty")
+        now = datetime.now()  # noqa: DTZ005
+        since, until = (
+            parse_time(text, now) if text else None for text in (self.since, self.until)
+        )
+        if since and until and since >= until:
+            raise ConfigError("--since must be earlier than --until")
+        for word, time in ("Since", since), ("Until", until):
+            if time is not None:
+                shown = datetime.fromtimestamp(time).astimezone()
+                typer.echo(f"{word} {shown.isoformat(' ', 'seconds')}", err=True)
+        ids = frozenset(self.task_id or ())
+        return Filter(self.handler, self.key, self.lane, ids, self.error, since, until, self.limit)
+
+
+class Commands(typer.Typer):
+    def __init__(self, help: str) -> None:
+        super().__init__(
+            help=help,
+            no_args_is_help=True,
+            add_completion=False,
+            rich_markup_mode=None,
+            pretty_exceptions_enable=False,  # which would print local variables, secrets included
+        )
+
+    def add(self, function: Callable[..., None]) -> None:
+        """A command named after the function. A dataclass parameter stands for its fields."""
+        own = inspect.signature(function).parameters
+        groups: dict[str, Any] = {
+            name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)
+        }
+        fields = {name: inspect.signature(kind).parameters for name, kind in groups.items()}
+
+        @wraps(function)
+        def command(**given: Any) -> None:
+            made = {n: groups[n](**{f: given.pop(f) for f in fields[n]}) for n in groups}
+            function(**given, **made)
+
+        flat = [p for name, p in own.items() if name not in groups]
+        flat += [field for group in fields.values() for field in group.values()]
+        command.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in flat}
+        self.command(function.__name__.strip("_").replace("_", "-"))(command)

@@ -12,14 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kafka_retry.cli.options import (
-    Database,
-    LogLevel,
-    MetricsPort,
-    Namespace,
-    Servers,
-    settings_for,
-)
+from kafka_retry.cli.options import LogLevel, MetricsPort, Servers, Target
 from kafka_retry.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -31,12 +24,11 @@ _SINK_CATCH_UP_ONCE = 600.0
 
 
 def worker(
+    servers: Servers,
     path: Annotated[str, typer.Argument(metavar="MODULE:APP", help="As in billing.tasks:app.")],
     once: Annotated[bool, typer.Option("--once", help="Run what is due now, then exit.")] = False,
     sink: Annotated[bool, typer.Option("--sink", help="Also write history.")] = False,
     concurrency: Annotated[int | None, typer.Option(help="Attempts at once, a handler.")] = None,
-    bootstrap_servers: Servers = None,
-    database_url: Database = None,
     metrics_port: MetricsPort = None,
     log_level: LogLevel = "info",
 ) -> None:
@@ -44,9 +36,7 @@ def worker(
     from kafka_retry.worker.loop import Worker
 
     app = load_app(path)
-    given = {
-        "bootstrap_servers": bootstrap_servers,
-        "database_url": database_url,
+    given = vars(servers) | {
         "metrics_port": metrics_port,
         "concurrency": concurrency,
         "async_concurrency": concurrency,
@@ -60,27 +50,20 @@ def worker(
     catch_up = _SINK_CATCH_UP_ONCE if once else _SINK_CATCH_UP
     with _sink_beside(app.settings, runner.stop, catch_up) if sink else nullcontext():
         attempts = runner.run()
-        app.sender.publisher.close()
+        app.sender.close()
     if once:
         typer.echo(f"Attempts made: {attempts}")
 
 
 def sink(
-    namespace: Namespace = None,
-    bootstrap_servers: Servers = None,
-    database_url: Database = None,
+    target: Target,
     metrics_port: MetricsPort = None,
     log_level: LogLevel = "info",
 ) -> None:
     """Write every task and attempt to the database."""
     from kafka_retry.db.sink import Sink
 
-    settings = settings_for(
-        namespace,
-        bootstrap_servers=bootstrap_servers,
-        database_url=database_url,
-        metrics_port=metrics_port,
-    )
+    settings = target.settings(metrics_port=metrics_port)
     runner = Sink(settings)
     _observe(settings, log_level)
     _collect_garbage_rarely()

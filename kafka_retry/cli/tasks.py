@@ -1,110 +1,114 @@
-"""`kafka-retry tasks`: history, from the database."""
+"""`kafka-retry tasks`: search history, cancel, and run now."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Literal
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kafka_retry.cli.options import (
-    Database,
-    Handler,
-    Json,
-    Namespace,
-    group,
-    settings_for,
-    task_id_from,
-)
-from kafka_retry.core.errors import Unavailable
+from kafka_retry.cli.bulk import Bulk
+from kafka_retry.cli.options import Commands, Json, Target, TaskId, Which, task_id_from
+from kafka_retry.core.errors import ConfigError, Unavailable
+from kafka_retry.core.event import STATUSES
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-cli = group("Look up tasks and their attempts in the database.")
+cli = Commands("Search tasks, cancel them, and run them now.")
+
+Ids = Annotated[list[str] | None, typer.Argument(parser=task_id_from, metavar="[TASK_ID]...")]
 
 
-@cli.command("list")
-def list_tasks(
-    status: Annotated[Literal["waiting", "succeeded", "dead"] | None, typer.Option()] = None,
-    handler: Handler = None,
-    key: Annotated[str | None, typer.Option(help="Only those with this business key.")] = None,
-    limit: Annotated[int, typer.Option(min=1)] = 50,
+@cli.add
+def list_(
+    target: Target,
+    which: Which,
+    status: Annotated[str | None, typer.Option(help=f"One of {', '.join(STATUSES)}.")] = None,
     as_json: Json = False,
-    namespace: Namespace = None,
-    database_url: Database = None,
 ) -> None:
-    """List tasks, most recently changed first."""
+    """List tasks from the database, most recently changed first; 50 unless --limit says."""
     from kafka_retry.cli import output
     from kafka_retry.db import queries
 
-    with _history(namespace, database_url) as history:
-        tasks = queries.list_tasks(*history, status=status, handler=handler, key=key, limit=limit)
-    if as_json:
-        output.print_json(tasks)
-    elif not tasks:
-        typer.echo("No tasks.")
-    else:
-        columns = "task_id", "handler", "key", "status", "attempts", "next_due_at"
-        output.print_table(
-            ("Task", "Handler", "Key", "Status", "Attempts", "Next due", "Last error"),
-            ([*(task[name] for name in columns), output.error_of(task)] for task in tasks),
-        )
+    if status not in (None, *STATUSES):
+        raise ConfigError(f"--status takes one of {', '.join(STATUSES)}")
+    wanted = replace(which, limit=which.limit or 50).filter()
+    with _history(target) as history:
+        tasks = queries.list_tasks(*history, wanted, status)
+    rows = tasks if as_json else [task | {"last_error": output.error_of(task)} for task in tasks]
+    columns = "task_id", "handler", "key", "status", "attempts", "next_due_at", "last_error"
+    output.print_records(rows, columns, as_json, "" if tasks else "No tasks.")
 
 
-@cli.command()
-def show(
-    task_id: Annotated[str, typer.Argument(parser=task_id_from, metavar="TASK_ID")],
-    as_json: Json = False,
-    namespace: Namespace = None,
-    database_url: Database = None,
-) -> None:
-    """Show one task, attempt by attempt."""
+@cli.add
+def show(target: Target, task_id: TaskId, as_json: Json = False) -> None:
+    """Show one task from the database, attempt by attempt."""
     from kafka_retry.cli import output
     from kafka_retry.db import queries
 
-    with _history(namespace, database_url) as history:
+    with _history(target) as history:
         task = queries.find_task(*history, task_id)
     if not task:
         raise Unavailable(f"the namespace {history[1]} has no task {task_id}")
     if as_json:
         output.print_json([task])
         return
-    labels = {"task_id": "Task", "next_due_at": "Next due", "created_at": "Created"}
-    shown = (
-        "task_id",
-        "handler",
-        "key",
-        "arguments",
-        "status",
-        "reason",
-        "created_at",
-        "next_due_at",
-    )
-    output.print_fields({labels.get(name, name.title()): task[name] for name in shown})
+    shown = "task_id", "handler", "key", "lane", "arguments", "status", "reason", "created_at"
+    output.print_fields({name: task[name] for name in (*shown, "next_due_at")})
     typer.echo()
-    output.print_table(
-        ("#", "Started", "Took", "Late", "Outcome", "Where", "Error"),
-        (
-            (
-                row["number"],
-                row["started_at"],
-                *(None if row[n] is None else f"{row[n]:.3f}s" for n in ("duration", "lateness")),
-                row["outcome"],
-                row["host"] or row["actor"],
-                output.error_of(row) or row["reason"],
+    rows = [
+        row
+        | {name: f"{row[name]:.3f}s" for name in ("duration", "lateness") if row[name] is not None}
+        | {"where": row["host"] or row["actor"], "error": output.error_of(row) or row["reason"]}
+        for row in task["history"]
+    ]
+    columns = "number", "started_at", "duration", "lateness", "outcome", "where", "error"
+    output.print_records(rows, columns, False)
+    for row in rows:
+        if row["arguments_before"]:
+            output.print_fields(
+                {name: row[name] for name in ("arguments_before", "arguments_after")}
             )
-            for row in task["history"]
-        ),
-    )
-    if tracebacks := [row["traceback"] for row in task["history"] if row["traceback"]]:
+    if tracebacks := [row["traceback"] for row in rows if row["traceback"]]:
         output.console().print(output.text(f"\n{tracebacks[-1].rstrip()}"))
 
 
+@cli.add
+def cancel(target: Target, which: Which, bulk: Bulk, ids: Ids = None) -> None:
+    """Cancel waiting and dead tasks. An attempt that is running goes on to its end."""
+    _act(target, which, bulk, ids, cancelling=True)
+
+
+@cli.add
+def run_now(target: Target, which: Which, bulk: Bulk, ids: Ids = None) -> None:
+    """Make waiting tasks due now. They do not run again at their old time."""
+    _act(target, which, bulk, ids, cancelling=False)
+
+
+def _act(target: Target, which: Which, bulk: Bulk, ids: list[str] | None, cancelling: bool) -> None:
+    from kafka_retry.core.filters import Filter
+    from kafka_retry.operate import tasks
+
+    wanted = replace(which, task_id=[*(ids or ()), *(which.task_id or ())]).filter()
+    if wanted == Filter():
+        raise ConfigError("say which tasks: by id, or with a filter such as --handler")
+    settings, act = target.settings(), tasks.cancel if cancelling else tasks.run_now
+    done = bulk.run(
+        *(("cancel", "cancelled") if cancelling else ("run now", "due now")),
+        lambda: tasks.count(settings, wanted, dead_too=cancelling),
+        lambda: act(settings, wanted),
+        ask=not (wanted.task_ids or (wanted.handler and wanted.key)),
+    )
+    if done < len(wanted.task_ids) and not wanted.limit:
+        raise Unavailable(f"{len(wanted.task_ids) - done} of the task ids name no open task")
+
+
 @contextmanager
-def _history(namespace: str | None, url: str | None) -> Iterator[tuple["Connection", str]]:
+def _history(target: Target) -> Iterator[tuple["Connection", str]]:
     from kafka_retry.db import database, queries
 
-    settings = settings_for(namespace, database_url=url)
+    settings = target.settings()
     with database.transaction(database.connect(settings.database_url)) as connection:
         queries.require_tables(connection)
         yield connection, settings.namespace

@@ -4,31 +4,31 @@ import time
 
 import typer
 
-from kafka_retry.cli.options import Json, Namespace, Servers, group, settings_for
+from kafka_retry.cli.options import Commands, Json, Target
 
-cli = group("Create, print and check a namespace's topics.")
+cli = Commands("Create, print and check a namespace's topics.")
 
 
-@cli.command()
-def create(namespace: Namespace = None, bootstrap_servers: Servers = None) -> None:
+@cli.add
+def create(target: Target) -> None:
     """Create the topics that are missing."""
     from kafka_retry.kafka import clients, topics
 
-    settings = settings_for(namespace, bootstrap_servers=bootstrap_servers)
+    settings = target.settings()
     with clients.admin(settings) as admin:
         created = topics.create_missing(admin, settings)
     typer.echo("\n".join(f"Created {name}" for name in created) or "All topics exist.")
 
 
-@cli.command("print")
-def print_topics(as_json: Json = False, namespace: Namespace = None) -> None:
+@cli.add
+def print_(target: Target, as_json: Json = False) -> None:
     """Print the topics and their settings, without connecting."""
     from dataclasses import asdict
 
     from kafka_retry.cli import output
     from kafka_retry.kafka import topics
 
-    plans = topics.plan(settings_for(namespace))
+    plans = topics.plan(target.settings())
     if as_json:
         output.print_json(map(asdict, plans))
         return
@@ -37,27 +37,30 @@ def print_topics(as_json: Json = False, namespace: Namespace = None) -> None:
         typer.echo(f"{plan.name} partitions={plan.partitions} {config}")
 
 
-@cli.command()
-def check(namespace: Namespace = None, bootstrap_servers: Servers = None) -> None:
+@cli.add
+def check(target: Target) -> None:
     """Compare the topics with what they should be. Exits with 1 if anything is wrong."""
     from kafka_retry.kafka import clients, topics
 
-    settings = settings_for(namespace, bootstrap_servers=bootstrap_servers)
+    settings = target.settings()
     with clients.admin(settings) as admin:
         problems = list(topics.check(topics.read_configs(admin, settings), settings))
     typer.echo("\n".join(map(str, problems)) or "All topics are as they should be.")
     raise typer.Exit(1 if problems else 0)
 
 
-@cli.command()
-def claim(namespace: Namespace = None, bootstrap_servers: Servers = None) -> None:
+@cli.add
+def claim(target: Target) -> None:
     """Hand the namespace to the worker group in the settings. Stop the old group first."""
     from contextlib import closing
 
     from kafka_retry.kafka.control import group_claim
     from kafka_retry.kafka.publisher import KafkaPublisher
+    from kafka_retry.operate import this_user
 
-    settings = settings_for(namespace, bootstrap_servers=bootstrap_servers)
+    settings = target.settings()
     with closing(KafkaPublisher(settings)) as publisher:
-        publisher.publish([group_claim(settings)], time.monotonic() + settings.publish_timeout)
+        publisher.publish(
+            [group_claim(settings, this_user())], time.monotonic() + settings.publish_timeout
+        )
     typer.echo(f"{settings.namespace} is now worked by the group {settings.group('workers')}.")

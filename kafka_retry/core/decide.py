@@ -8,6 +8,7 @@ from kafka_retry.core.event import (
     NOT_RETRYABLE,
     REPLAYED,
     RETRYING,
+    RUN_NOW,
     SUCCEEDED,
     Event,
 )
@@ -91,6 +92,22 @@ def revive(dead: Event, actor: str, event_id: str, now: float) -> Event:
     event["deadline"] = 0.0
     event["due_at"] = now
     event["actor"] = actor
+    return event
+
+
+def bring_forward(task: Event, actor: str, event_id: str, now: float) -> Event:
+    """A copy of a waiting task that is due now, and keeps its place in its rule."""
+    event = _next(task, RUN_NOW, event_id, now)
+    event["generation"] += 1
+    event["due_at"] = now
+    event["actor"] = actor
+    return event
+
+
+def close(task: Event, kind: str, actor: str, reason: str, event_id: str, now: float) -> Event:
+    """The end of a task that somebody no longer wants."""
+    event = _next(task, kind, event_id, now)
+    event["actor"], event["reason"] = actor, reason
     return event
 
 

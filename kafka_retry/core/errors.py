@@ -39,7 +39,7 @@ class Unavailable(Exception):
     """Kafka or the database did not do what was asked. The message is one line that says why."""
 
 
-for _public in RetryAfter, GiveUp, NotScheduled, ConfigError:
+for _public in RetryAfter, GiveUp, NotScheduled, ConfigError, Unavailable:
     _public.__module__ = "kafka_retry"  # as tracebacks and history should name them
 
 

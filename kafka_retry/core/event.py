@@ -9,6 +9,9 @@ RETRYING: Final = "retrying"
 SUCCEEDED: Final = "succeeded"
 DEAD: Final = "dead"
 REPLAYED: Final = "replayed"
+RUN_NOW: Final = "run_now"
+CANCELLED: Final = "cancelled"
+DISCARDED: Final = "discarded"
 
 # Outcomes, with SUCCEEDED: how an attempt ended. An event that reports no attempt has none.
 FAILED: Final = "failed"
@@ -16,12 +19,20 @@ TIMED_OUT: Final = "timed_out"
 GAVE_UP: Final = "gave_up"
 NOT_RETRYABLE: Final = "not_retryable"
 
-# Statuses, with SUCCEEDED and DEAD: where a task stands.
+# Statuses: where a task stands. The others are the kinds of the same name.
 WAITING: Final = "waiting"
-STATUSES = WAITING, SUCCEEDED, DEAD
+FINISHED = SUCCEEDED, CANCELLED, DISCARDED
+STATUSES = WAITING, DEAD, *FINISHED
 
 # The actor of an event whose history write nobody waited for.
 CALLER: Final = "caller"
+
+# In the `extra` of the history of a replay that repaired the arguments.
+ARGUMENTS_BEFORE: Final = "arguments_before"
+
+# Which kinds outrank which.
+_FOR_GOOD = {SUCCEEDED: 2, CANCELLED: 1}
+_FOR_ITS_GENERATION = {DISCARDED: 2, DEAD: 1}
 
 MAX_NAME_LENGTH = 200
 MAX_KEY_LENGTH = 255
@@ -106,11 +117,11 @@ def version_of(event: Event) -> int:
     """A task is as its event with the highest version says. Success beats everything."""
     kind = event["kind"]
     return (
-        (kind == SUCCEEDED) << 62
-        | min(event["generation"], 2**16 - 1) << 46
-        | (kind == DEAD) << 45
-        | min(event["attempt"], 2**27 - 1) << 18
-        | crc32(event["event_id"].encode()) >> 14  # settles a tie between repeated runs
+        _FOR_GOOD.get(kind, 0) << 61
+        | min(event["generation"], 2**15 - 1) << 46
+        | _FOR_ITS_GENERATION.get(kind, 0) << 44
+        | min(event["attempt"], 2**26 - 1) << 18
+        | crc32(event["event_id"].encode()) >> 15  # settles a tie between repeated runs
     )
 
 

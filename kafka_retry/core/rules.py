@@ -33,7 +33,7 @@ class Intervals(Rule):
     delays: tuple[float, ...]
 
     def due(self, step: int, now: float, task_id: str) -> float:
-        return now + self.delays[step]
+        return now + self.delays[min(step, len(self.delays) - 1)]  # a live setting can add retries
 
 
 @dataclass(frozen=True)

@@ -64,12 +64,29 @@ def first_line(error: exc.DBAPIError) -> str:
     return str(error.orig).strip().partition("\n")[0]
 
 
-def migrate(engine: Engine) -> None:
-    from alembic import command, config, util
+def _alembic_config() -> Any:
+    from alembic.config import Config
 
-    settings = config.Config()
+    config = Config()
     scripts = str(Path(__file__).with_name("migrations"))
-    settings.set_main_option("script_location", scripts.replace("%", "%%"))
+    config.set_main_option("script_location", scripts.replace("%", "%%"))
+    return config
+
+
+def revisions(connection: Connection) -> tuple[str | None, str | None]:
+    """The schema that the database has, and the one that this version writes."""
+    from alembic.migration import MigrationContext
+    from alembic.script import ScriptDirectory
+
+    context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+    head = ScriptDirectory.from_config(_alembic_config()).get_current_head()
+    return context.get_current_revision(), head
+
+
+def migrate(engine: Engine) -> None:
+    from alembic import command, util
+
+    settings = _alembic_config()
     try:
         with transaction(engine) as connection:
             connection.exec_driver_sql(_MIGRATION_LOCKS[family(engine)])

@@ -1,11 +1,15 @@
 """Reading tasks and their attempts."""
 
+from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, inspect, select
+from sqlalchemy import ColumnElement, Connection, inspect, or_, select
 
 from kafka_retry.core.errors import Unavailable
 from kafka_retry.core.event import STATUSES
+from kafka_retry.core.filters import Filter
+from kafka_retry.db.rows import as_stored
 from kafka_retry.db.tables import attempts, tasks
 
 Record = dict[str, Any]
@@ -23,27 +27,33 @@ def require_tables(connection: Connection) -> None:
 
 
 def list_tasks(
-    connection: Connection,
-    namespace: str,
-    *,
-    status: str | None = None,
-    handler: str | None = None,
-    key: str | None = None,
-    limit: int = 50,
+    connection: Connection, namespace: str, wanted: Filter, status: str | None = None
 ) -> list[Record]:
     """The most recently changed tasks that match."""
-    query = select(*_TASK).where(tasks.c.namespace == namespace)
-    for column, value in (tasks.c.handler, handler), (tasks.c.key, key):
-        if value is not None:
-            query = query.where(column == value)
-    query = query.order_by(tasks.c.updated_at.desc()).limit(limit)
+    query = select(*_TASK).where(tasks.c.namespace == namespace, *_conditions(wanted))
+    query = query.order_by(tasks.c.updated_at.desc()).limit(wanted.limit)
     # One status at a time, since the index is in time order within each.
     found = [
         dict(row)
         for one in ([status] if status else STATUSES)
         for row in connection.execute(query.where(tasks.c.status == one)).mappings()
     ]
-    return sorted(found, key=lambda task: task["updated_at"], reverse=True)[:limit]
+    return sorted(found, key=lambda task: task["updated_at"], reverse=True)[: wanted.limit]
+
+
+def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
+    for name in "handler", "key", "lane":
+        if (value := getattr(wanted, name)) is not None:
+            yield tasks.c[name] == as_stored(value)
+    if wanted.task_ids:
+        yield tasks.c.task_id.in_(wanted.task_ids)
+    if wanted.error:
+        texts = tasks.c.error_type, tasks.c.error_message, tasks.c.reason
+        yield or_(*(text.icontains(as_stored(wanted.error), autoescape=True) for text in texts))
+    if wanted.since is not None:
+        yield tasks.c.updated_at >= datetime.fromtimestamp(wanted.since, UTC)
+    if wanted.until is not None:
+        yield tasks.c.updated_at < datetime.fromtimestamp(wanted.until, UTC)
 
 
 def find_task(connection: Connection, namespace: str, task_id: str) -> Record | None:

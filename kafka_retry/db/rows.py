@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from kafka_retry.core.event import (
+    ARGUMENTS_BEFORE,
     MAX_KEY_LENGTH,
     MAX_NAME_LENGTH,
     SUBMITTED,
@@ -73,13 +74,19 @@ def attempt_rows(namespace: str, events: Iterable[Event]) -> list[Row]:
                 _moment(event["due_at"]),
                 _text(event["reason"], MAX_MESSAGE_LENGTH),
                 _text(event["actor"], MAX_KEY_LENGTH),
+                _text(before := event["extra"].get(ARGUMENTS_BEFORE, ""), None),
+                _text(event["arguments"], None) if before else None,
             )
         )
     return rows
 
 
+def as_stored(text: str) -> str:
+    return text.replace("\0", "\N{SYMBOL FOR NULL}")  # which PostgreSQL refuses
+
+
 def _text(text: str, limit: int | None) -> str | None:
-    return text[:limit].replace("\0", "\N{SYMBOL FOR NULL}") if text else None  # for PostgreSQL
+    return as_stored(text[:limit]) if text else None
 
 
 def _moment(time: float) -> datetime | None:

@@ -12,6 +12,7 @@ from kafka_retry.core.errors import Unavailable
 from kafka_retry.core.event import Event
 from kafka_retry.db.apply import apply
 from kafka_retry.db.database import connect, migrate
+from kafka_retry.db.prune import prune_some
 from kafka_retry.kafka import clients, topics
 from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.observe.metrics import ERRORS, SINK_EVENTS, SINK_LAG
@@ -25,6 +26,7 @@ _BATCH_BYTES = 16 * 1024 * 1024
 _BATCH_WAIT = 0.25
 _RETRY_PAUSE = 1.0
 _LAG_INTERVAL = 2.0
+_PRUNE_INTERVAL = 60.0
 
 
 class Sink:
@@ -36,7 +38,7 @@ class Sink:
         self._finish_by = 0.0
         self._joined = False
         self._uncommitted: Ends = {}
-        self._measure_at = 0.0
+        self._measure_at = self._prune_at = 0.0
         self._log = Throttled()
 
     def prepare(self) -> None:
@@ -44,6 +46,7 @@ class Sink:
         if not self._migrated:
             migrate(self._engine)
             self._migrated = True
+            log.info("the database is ready")
 
     def run(self) -> None:
         settings = self._settings
@@ -128,6 +131,7 @@ class Sink:
             try:
                 self.prepare()
                 refused = apply(self._engine, namespace, events) if events else 0
+                self._prune()
                 break
             except Unavailable as error:
                 self._log.warning("history is delayed: %s", error)
@@ -136,6 +140,14 @@ class Sink:
         ERRORS.labels(namespace, "history_refused").inc(refused)
         SINK_EVENTS.labels(namespace).inc(len(events) - refused)
         return ends
+
+    def _prune(self) -> None:
+        """One small batch between writes, and soon another if that was not all."""
+        retention, namespace = self._settings.history_retention, self._settings.namespace
+        if not retention or time.monotonic() < self._prune_at:
+            return
+        if not prune_some(self._engine, namespace, time.time() - retention):
+            self._prune_at = time.monotonic() + min(retention, _PRUNE_INTERVAL)
 
     def _commit(self, consumer: Consumer, written: Future[Ends | None]) -> bool:
         while not wait([written], _LAG_INTERVAL).done:

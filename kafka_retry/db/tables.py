@@ -49,5 +49,7 @@ attempts = Table(
     Column("next_due_at", Moment),
     Column("reason", Text),
     Column("actor", name(255)),
+    Column("arguments_before", LONG_TEXT),
+    Column("arguments_after", LONG_TEXT),
     **TABLE_OPTIONS,
 )

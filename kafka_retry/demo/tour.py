@@ -63,7 +63,7 @@ def _tour() -> None:
         console.rule("The database has every task and attempt", align="left")
         _show("tasks", "list")
         _show("tasks", "show", tasks[1004])
-    app.sender.publisher.close()
+    app.sender.close()
 
 
 class _Watcher:

@@ -1,9 +1,11 @@
 """A registered function with its options, checked when it is declared."""
 
 import inspect
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from math import inf
 from typing import Any
 
 from kafka_retry.core.decide import Outcome, Policy
@@ -18,6 +20,7 @@ from kafka_retry.core.event import (
     clip,
     new_task,
 )
+from kafka_retry.core.overrides import parse_override, parse_rate
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers import options as declared
 from kafka_retry.handlers.arguments import Arguments
@@ -29,6 +32,9 @@ from kafka_retry.observe.logs import log
 from kafka_retry.observe.metrics import HandlerMetrics
 from kafka_retry.settings import Settings
 from kafka_retry.wire.ids import new_id
+
+_DEFAULT_LOCAL_RULE = "100ms,500ms,2s"
+_RULE_FOR_ADDED_ATTEMPTS = "10s"
 
 
 class Handler:
@@ -54,24 +60,44 @@ class Handler:
             self.retry_if = options.get("retry_if")
             self._matches = declared.matcher(options.get("on", Exception))
             self._key = declared.key_reader(options.get("key"), self.signature)
+            self.has_breaker = options.get("breaker", False)
+            self.has_lanes = "lane" in options
+            if self.has_lanes:
+                self._lane_path = declared.path_in(self.signature, "lane", options["lane"])
             self.configure(settings)
         except ValueError as error:
             raise ConfigError(f"handler {name!r}: {error}") from None
 
-    def configure(self, settings: Settings) -> None:
-        """Fill in, from the settings, what the options leave open."""
+    def configure(self, settings: Settings, overrides: Mapping[str, str] = {}) -> None:
+        """Live settings win over the options, which win over the app's settings."""
         options = self._options
+        live: dict[str, Any] = {}
+        for field, text in overrides.items():
+            with suppress(ConfigError):  # from a later version
+                live[field] = parse_override(field, str(text))
+
         timeout = parse_duration(options["timeout"]) if "timeout" in options else settings.timeout
         default = settings.async_concurrency if self.is_async else settings.concurrency
-        self.concurrency = options.get("concurrency", default)
-        if timeout <= 0 or self.concurrency < 1:
+        if timeout <= 0 or options.get("concurrency", default) < 1:
             raise ValueError("timeout and concurrency must be above zero")
-        rule = parse_rule(options.get("rule", settings.rule), settings.timezone)
+        self.concurrency: int = live.get("concurrency", options.get("concurrency", default))
+        self.rate: float = live.get(
+            "rate", parse_rate(options["rate"]) if "rate" in options else inf
+        )
+
+        rule = live.get("rule") or parse_rule(options.get("rule", settings.rule), settings.timezone)
+        if "attempts" in live:
+            delays = rule if rule.retries else parse_rule(_RULE_FOR_ADDED_ATTEMPTS)
+            rule = replace(delays, retries=live["attempts"] - 1)
         deadline = parse_duration(options.get("deadline", "0s"))
-        self.policy = Policy(rule, timeout, settings.max_retry_after, deadline)
-        self.local_policy = replace(self.policy, rule=parse_rule(options.get("local_rule", "none")))
-        self.local_only = options.get("local_only", False)
-        self.enabled = settings.enabled
+        self.policy = Policy(rule, live.get("timeout", timeout), settings.max_retry_after, deadline)
+
+        where = live.get("retries")
+        local_rule = options.get("local_rule", _DEFAULT_LOCAL_RULE if where == "local" else "none")
+        local = parse_rule("none" if where == "kafka" else local_rule)
+        self.local_policy = replace(self.policy, rule=local)
+        self.local_only = where == "local" if where else options.get("local_only", False)
+        self.enabled: bool = settings.enabled and live.get("enabled", True)
         self.metrics = HandlerMetrics(settings.namespace, self.name)
 
     def check(self) -> None:
@@ -92,7 +118,18 @@ class Handler:
             key = stored.hider()(key)
         task = new_task(task_id, self.name, key, stored.arguments, now)
         task["secrets"] = stored.secrets
+        if self.has_lanes:
+            task["lane"] = self.lane_of(stored.arguments)
         return task
+
+    def lane_of(self, arguments: str) -> str:
+        """From the JSON, so that it is the same whoever sent the task, and runs no user's code."""
+        try:
+            return clip(
+                str(declared.follow(json.loads(arguments), self._lane_path)), MAX_KEY_LENGTH
+            )
+        except (ValueError, LookupError, AttributeError, RecursionError):
+            return ""
 
     def key_of(self, values: Kwargs) -> str:
         """A key only helps to find a task, so one that cannot be read must not lose it."""

@@ -27,6 +27,9 @@ class Options(TypedDict, total=False):
     key: str | Callable[..., object]
     timeout: Duration
     concurrency: int
+    rate: str
+    breaker: bool
+    lane: str
     aliases: Sequence[str]
     dropped: Sequence[str]
 

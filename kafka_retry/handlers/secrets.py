@@ -48,6 +48,15 @@ class Stored(NamedTuple):
             return self
         return Stored(to_json(shown | dict.fromkeys(bare, MASK)), to_json(secrets | bare))
 
+    def edited(self, shown: dict[str, Any]) -> "Stored":
+        """With an operator's version of `arguments`. What was secret stays so, even if replaced."""
+        if not self.secrets:
+            return Stored(to_json(shown))
+        secrets = json.loads(self.secrets)
+        whole = _unmask(shown, secrets)
+        kept = {name: whole[name] for name in secrets if name in whole}
+        return Stored(to_json(_mask_like(json.loads(self.arguments), shown)), to_json(kept))
+
     def hider(self) -> Callable[[str], str]:
         """A function that masks the secrets in a text, such as an error that quotes one."""
         found = set(_behind_masks(json.loads(self.arguments), json.loads(self.secrets)))
@@ -77,6 +86,14 @@ def _unmask(shown: Any, secret: Any) -> Any:
     if isinstance(shown, list) and isinstance(secret, list):
         return [*map(_unmask, shown, secret), *shown[len(secret) :]]
     return secret if shown == MASK else shown
+
+
+def _mask_like(model: Any, value: Any) -> Any:
+    if isinstance(model, dict) and isinstance(value, dict):
+        return {name: _mask_like(model.get(name), item) for name, item in value.items()}
+    if isinstance(model, list) and isinstance(value, list):
+        return [*map(_mask_like, model, value), *value[len(model) :]]
+    return MASK if model == MASK else value
 
 
 def _behind_masks(shown: Any, secret: Any) -> Iterator[str]:

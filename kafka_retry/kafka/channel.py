@@ -105,9 +105,9 @@ class Channel:
 
 
 def produce(producer: Producer, write: Write, on_delivery: Any = None) -> None:
-    # By position, which is quicker. The -1 and the 0 leave partition and timestamp to the client.
+    # By position, which is quicker. The 0 leaves the timestamp to the client.
     send: Any = producer.produce
-    send(write.topic, write.value, write.key, -1, on_delivery, None, 0, write.headers)
+    send(write.topic, write.value, write.key, write.partition, on_delivery, None, 0, write.headers)
 
 
 def is_fatal(failure: Exception) -> bool:

@@ -1,6 +1,8 @@
 """Kafka clients, made from the settings. Users' properties win over our tuning."""
 
 import logging
+import os
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -112,7 +114,7 @@ def admin(settings: Settings) -> Iterator[AdminClient]:
 def _client(kind: Callable[[dict[str, Any]], C], settings: Settings, more: dict[str, Any]) -> C:
     common = {
         "bootstrap.servers": settings.bootstrap_servers,
-        "client.id": "kafka-retry",
+        "client.id": f"kafka-retry@{socket.gethostname()}:{os.getpid()}",  # which `status` shows
         "allow.auto.create.topics": False,
         "reconnect.backoff.max.ms": 1000,
         "error_cb": Trouble(),

@@ -1,30 +1,126 @@
-"""The control topic. It records which consumer group works a namespace."""
+"""Reading the control topic: once to its end, or on and on in the background."""
 
-import json
+import atexit
+import ctypes
+import os
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from weakref import WeakSet
 
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient
 
+from kafka_retry.core.control import GROUP, Control
 from kafka_retry.core.errors import ConfigError
+from kafka_retry.kafka import clients
 from kafka_retry.kafka.reader import TopicReader
+from kafka_retry.observe.logs import log
 from kafka_retry.settings import Settings
+from kafka_retry.wire.entries import Change, put, read_entry
 from kafka_retry.wire.records import Write
 
-_GROUP = b"group"
+_POLL = 0.1
+_RETRY_PAUSE = 5.0
 
 
-def check_group(admin: AdminClient, settings: Settings) -> bool:
+def read_changes(admin: AdminClient, settings: Settings, group: str) -> tuple[list[Change], int]:
+    """Everything in the topic, and the offset to follow it from."""
+    with TopicReader(admin, settings, settings.topics.control, group) as reader:
+        return list(dict(_changes(reader.read(0))).items()), reader.ends[0]
+
+
+def read_control(admin: AdminClient, settings: Settings, group: str = "operators") -> Control:
+    control = Control()
+    for change in read_changes(admin, settings, group)[0]:
+        control.apply(*change)
+    return control
+
+
+def check_group(control: Control, settings: Settings) -> bool:
     """Whether our group has been here before. Another would run tasks twice, and trim ours."""
-    with TopicReader(admin, settings, settings.topics.control, "workers") as reader:
-        entries = {m.key(): m.value() for partition in reader.ends for m in reader.read(partition)}
-    ours = settings.group("workers")
-    if (entry := entries.get(_GROUP)) and (theirs := json.loads(entry)["id"]) != ours:
+    ours, entry = settings.group("workers"), control.all(GROUP).get(())
+    if entry and entry.value != ours:
         raise ConfigError(
-            f"the namespace {settings.namespace} is worked by the group {theirs}, not {ours}; "
+            f"the namespace {settings.namespace} is worked by the group {entry.value}, not {ours}; "
             "fix group_template, or stop that group and run `kafka-retry topics claim`"
         )
-    return bool(entry)
+    return entry is not None
 
 
-def group_claim(settings: Settings) -> Write:
-    entry = json.dumps({"id": settings.group("workers")}).encode()
-    return Write(settings.topics.control, entry, _GROUP)
+def group_claim(settings: Settings, by: str) -> Write:
+    return put(settings.topics, (GROUP,), settings.group("workers"), by)
+
+
+class Follower:
+    """A thread that passes on each change. Trouble only delays it."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        group: str,
+        deliver: Callable[[list[Change]], None],
+        start: int = OFFSET_BEGINNING,
+    ) -> None:
+        self._settings, self._group, self._deliver, self._next = settings, group, deliver, start
+        self._closed = threading.Event()
+        self._consumer: Consumer | None = None
+        self._thread = threading.Thread(target=self._run, name="kafka-retry-control", daemon=True)
+        self._thread.start()
+        _FOLLOWERS.add(self)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join(2)
+
+    def _run(self) -> None:
+        tuning = {
+            "fetch.wait.max.ms": 500,
+            "reconnect.backoff.max.ms": 5000,
+            "topic.metadata.refresh.interval.ms": 60_000,
+            "error_cb": lambda error: log.debug("the control topic: %s", error),
+        }
+        with suppress(ConfigError):  # which the first write reports
+            consumer = self._consumer = clients.consumer(self._settings, self._group, tuning)
+            while not self._closed.is_set():
+                with suppress(KafkaException):
+                    self._follow(consumer)
+                self._closed.wait(_RETRY_PAUSE)
+            consumer.close()
+
+    def _follow(self, consumer: Consumer) -> None:
+        """Until the topic turns out to be missing or forbidden."""
+        consumer.assign([TopicPartition(self._settings.topics.control, 0, self._next)])
+        while not self._closed.is_set():
+            messages = consumer.consume(5000, _POLL)
+            if records := [message for message in messages if not message.error()]:
+                self._next = (records[-1].offset() or 0) + 1
+                self._deliver(list(_changes(records)))
+            for message in messages:
+                if (error := message.error()) and error.code() not in clients.DENIED[:1]:
+                    log.debug("the control topic: %s", error)
+                    consumer.unassign()
+                    return
+
+
+def _changes(messages: Iterable[Message]) -> Iterable[Change]:
+    return filter(None, (read_entry(m.key(), m.value(), m.timestamp()[1] / 1000) for m in messages))
+
+
+def _close_all() -> None:
+    for follower in list(_FOLLOWERS):
+        follower._closed.set()
+    for follower in list(_FOLLOWERS):
+        follower.close()
+
+
+def _abandon_all() -> None:
+    """A forked child has no client threads, and destroying a consumer waits for them."""
+    for follower in _FOLLOWERS:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(follower._consumer))
+    _FOLLOWERS.clear()
+
+
+_FOLLOWERS: WeakSet[Follower] = WeakSet()
+atexit.register(_close_all)
+os.register_at_fork(after_in_child=_abandon_all)

@@ -5,8 +5,9 @@ import ctypes
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Protocol
 from weakref import WeakSet
 
@@ -27,6 +28,13 @@ class Publisher(Protocol):
         """Send without waiting, for records that someone else writes again."""
 
     def close(self) -> None: ...
+
+
+def publish_all(publisher: Publisher, writes: Iterable[Write]) -> None:
+    """For an operator's bulk work: any number of writes, a part at a time."""
+    pending = iter(writes)
+    while part := list(islice(pending, 1000)):
+        publisher.publish(part, time.monotonic() + 3 * clients.REQUEST_TIMEOUT)
 
 
 class _Connection:

@@ -68,12 +68,15 @@ def plan(settings: Settings) -> list[TopicPlan]:
 
 
 def create_missing(
-    admin: AdminClient, settings: Settings, timeout: float = REQUEST_TIMEOUT
+    admin: AdminClient,
+    settings: Settings,
+    timeout: float = REQUEST_TIMEOUT,
+    plans: list[TopicPlan] | None = None,
 ) -> list[str]:
     """Create what is missing and wait until it has leaders. Returns the names."""
     deadline = time.monotonic() + timeout
     cluster = admin.list_topics(timeout=timeout)
-    missing = [topic for topic in plan(settings) if topic.name not in cluster.topics]
+    missing = [topic for topic in plans or plan(settings) if topic.name not in cluster.topics]
     if not missing:
         return []
     replicas = settings.replicas or min(3, len(cluster.brokers))
@@ -113,10 +116,16 @@ def read_configs(admin: AdminClient, settings: Settings) -> Configs:
 
 def check(configs: Configs, settings: Settings) -> Iterator[Problem]:
     sizes = {t.name: int(t.config.get("max.message.bytes", 0)) for t in plan(settings)}
-    yield from (Problem(name, "it is missing", True) for name in sizes if name not in configs)
+    yield from (
+        Problem(name, "it is missing; run `kafka-retry topics create`", True)
+        for name in sizes
+        if name not in configs
+    )
     for name, config in sorted(configs.items()):
         if not config:
-            yield Problem(name, "its settings cannot be read, so they are unchecked")
+            yield Problem(
+                name, "its settings cannot be read, so they are unchecked; grant DescribeConfigs"
+            )
             continue
         if name in (settings.topics.dlt, settings.topics.control):
             if config["cleanup.policy"] != "compact" and retention_of(config):

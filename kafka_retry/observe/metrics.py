@@ -45,9 +45,13 @@ class HandlerMetrics:
         self._duration = DURATION.labels(*self._labels)
         self._lateness = LATENESS.labels(*self._labels)
         self._dead = DEAD_LETTERS.labels(*self._labels)
-        self.not_scheduled = NOT_SCHEDULED.labels(*self._labels)
-        self.held_busy = HOLDS.labels(*self._labels, "busy")
-        self.held_unfit = HOLDS.labels(*self._labels, "unfit")
+        NOT_SCHEDULED.labels(*self._labels)  # at zero, so that an alert sees the first
+        self._holds: dict[str, Counter] = {}
+
+    def count_hold(self, cause: str) -> None:
+        if cause not in self._holds:
+            self._holds[cause] = HOLDS.labels(*self._labels, cause)
+        self._holds[cause].inc()
 
     def record(self, event: Event) -> None:
         if event["outcome"]:

@@ -1,120 +1,157 @@
-"""Listing and replaying dead letters, from Kafka alone."""
+"""Dead letters, from Kafka alone: ours, or with `topic` another framework's."""
 
-import getpass
-import socket
+import json
 import time
-from collections.abc import Iterable, Iterator
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from math import inf
+from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Producer
-
-from kafka_retry.core.decide import bury, revive
-from kafka_retry.core.errors import Unavailable
-from kafka_retry.core.event import Event
+from kafka_retry.core.decide import close, revive
+from kafka_retry.core.errors import ConfigError
+from kafka_retry.core.event import ARGUMENTS_BEFORE, DISCARDED, Event
+from kafka_retry.core.filters import Filter
 from kafka_retry.kafka import clients
-from kafka_retry.kafka.channel import produce
-from kafka_retry.kafka.clients import REQUEST_TIMEOUT
-from kafka_retry.kafka.reader import TopicReader
-from kafka_retry.operate.filters import Filter
+from kafka_retry.kafka.control import read_control
+from kafka_retry.kafka.dead_letters import DeadLetter, read_dead_letters
+from kafka_retry.operate import foreign, this_user, transactions
+from kafka_retry.operate.repair import Repairs
 from kafka_retry.settings import Settings
-from kafka_retry.wire.codec import Undecodable, decode
+from kafka_retry.wire.codec import encode, looks_like_event
 from kafka_retry.wire.ids import new_id
-from kafka_retry.wire.records import Write, wrap_junk, writes_for
+from kafka_retry.wire.records import Write, history_write, writes_for
 
-# A killed replay hides later records in the partitions it wrote to, for about this long.
-_TRANSACTION_TIMEOUT = 10.0
-_TRANSACTION_LETTERS = 5000
-_TRANSACTION_BYTES = 16 * 1024 * 1024
-_FENCED = KafkaError._FENCED, KafkaError.PRODUCER_FENCED, KafkaError.INVALID_PRODUCER_EPOCH
+_MOST_GROUPS = 10_000
 
 
-class DeadLetter(NamedTuple):
-    event: Event
-    partition: int
-    key: bytes
-    size: int
+@dataclass
+class Group:
+    handler: str
+    error: str  # its type, or for a death without one the reason
+    example: str
+    count: int
+    first: float
+    last: float
 
 
-def dead_letters(settings: Settings, wanted: Filter) -> Iterator[DeadLetter]:
+def dead_letters(
+    settings: Settings, wanted: Filter, topic: str | None = None
+) -> Iterator[DeadLetter]:
     """Those that match, of the ones that were there when this began."""
-    with (
-        clients.admin(settings) as admin,
-        TopicReader(admin, settings, settings.topics.dlt, "operators") as reader,
-    ):
-        letters = (letter for number in reader.ends for letter in _living(reader, number))
+    with clients.admin(settings) as admin:
+        if topic:
+            letters = foreign.read(admin, settings, topic)
+        else:
+            control = read_control(admin, settings)
+            letters = read_dead_letters(admin, settings, "operators")
+            if control.has_fences:
+                letters = (letter for letter in letters if not control.canceller(letter.event))
         yield from islice((dead for dead in letters if wanted.matches(dead.event)), wanted.limit)
 
 
-def replay(settings: Settings, wanted: Filter, actor: str | None = None) -> Iterator[int]:
-    """Send dead letters to the workers again, each once. Yields how many each step sent."""
-    actor = actor or f"{getpass.getuser()}@{socket.gethostname()}"
-    tuning = {
-        "transactional.id": settings.group("replay"),
-        "transaction.timeout.ms": round(_TRANSACTION_TIMEOUT * 1000),
-        "linger.ms": 20,
+def summarise(letters: Iterable[DeadLetter]) -> list[Group]:
+    """By handler and error, the largest first."""
+    groups: dict[tuple[str, str], Group] = {}
+    for event, *_ in letters:
+        name = event["handler"], event["error_type"] or event["reason"]
+        if name not in groups and len(groups) >= _MOST_GROUPS:
+            name = "", "(others)"
+        if not (group := groups.get(name)):
+            group = groups[name] = Group(*name, event["error_message"], 0, inf, 0)
+        group.count += 1
+        group.first, group.last = min(group.first, event["at"]), max(group.last, event["at"])
+    return sorted(groups.values(), key=lambda group: -group.count)
+
+
+def replay(
+    settings: Settings,
+    wanted: Filter,
+    *,
+    rate: float = inf,
+    actor: str | None = None,
+    repairs: Repairs | None = None,
+    topic: str | None = None,
+    to: str | None = None,
+) -> Iterator[int]:
+    """Send dead letters to be run again, each once. Yields how many each step sent."""
+    who, topics = actor or this_user(), settings.topics
+
+    def writes_of(letter: DeadLetter) -> Iterable[Write]:
+        if letter.foreign:
+            return [foreign.resend(letter, to)]
+        dead, now = letter.event, time.time()
+        event = revive(repairs.apply(dead) if repairs else dead, who, new_id(), now)
+        resend, history = writes_for(event, topics, now)
+        if (event["arguments"], event["secrets"]) != (dead["arguments"], dead["secrets"]):
+            event["extra"] = {ARGUMENTS_BEFORE: dead["arguments"]}
+            history = history_write(event, encode(event), topics)
+        return resend, history
+
+    if to and not topic:
+        raise ConfigError("--to is for another framework's dead letters, with --topic")
+    return _act(
+        settings, partial(matching, settings, wanted, topic, repairs), writes_of, topic, rate
+    )
+
+
+def discard(
+    settings: Settings, wanted: Filter, *, actor: str | None = None, topic: str | None = None
+) -> Iterator[int]:
+    """Take dead letters off the list for good. Yields how many each step took."""
+    who = actor or this_user()
+
+    def writes_of(letter: DeadLetter) -> Iterable[Write]:
+        now = time.time()
+        event = close(letter.event, DISCARDED, who, letter.event["reason"], new_id(), now)
+        return () if letter.foreign else writes_for(event, settings.topics, now)
+
+    return _act(settings, partial(matching, settings, wanted, topic), writes_of, topic, inf)
+
+
+def matching(
+    settings: Settings, wanted: Filter, topic: str | None = None, repairs: Repairs | None = None
+) -> Iterator[DeadLetter]:
+    """What a replay or a discard would act on."""
+    letters = dead_letters(settings, replace(wanted, limit=None), topic)
+    listed = (letter for letter in letters if not repairs or repairs.has(letter.event))
+    return islice(listed, wanted.limit)
+
+
+def as_record(event: Event) -> dict[str, Any]:
+    """A dead letter as `--json` and `export` show it, with its secrets masked."""
+    arguments = None
+    with suppress(ValueError, RecursionError):
+        arguments = json.loads(event["arguments"])
+    raw = b"" if looks_like_event(event["raw"]) else event["raw"]  # a damaged one may hold secrets
+    return {
+        "task_id": event["task_id"],
+        "generation": event["generation"],
+        "handler": event["handler"],
+        "key": event["key"] or None,
+        "lane": event["lane"] or None,
+        "arguments": arguments,
+        "attempts": event["attempt"],
+        "died_at": datetime.fromtimestamp(event["at"], UTC),
+        "reason": event["reason"],
+        "error_type": event["error_type"] or None,
+        "error_message": event["error_message"] or None,
+        "origin": event["extra"].get("origin"),
+        "raw": b64encode(raw).decode() or None,
     }
-    with clients.admin(settings) as admin:
-        admin.list_topics(timeout=REQUEST_TIMEOUT)  # which names the cause if Kafka is unreachable
-    producer = clients.producer(settings, tuning)
-    try:
-        # Before reading: this ends any other replay, so what we read stays ours.
-        producer.init_transactions(3 * REQUEST_TIMEOUT)
-        for part in _parts(dead_letters(settings, wanted)):
-            _resend(producer, settings, part, actor)
-            yield len(part)
-    except KafkaException as error:
-        if error.args[0].code() in _FENCED or "fenced" in error.args[0].str().lower():
-            raise Unavailable("another replay of this namespace has taken over") from None
-        raise Unavailable(f"the replay failed: {clients.describe(error)}") from None
 
 
-def _living(reader: TopicReader, partition: int) -> Iterator[DeadLetter]:
-    """Compaction is lazy, so a first pass finds which records have no later one with their key."""
-    offsets: dict[bytes | None, Any] = {}
-    for message in reader.read(partition):
-        if message.value() is None:
-            offsets.pop(message.key(), None)
-        else:
-            offsets[message.key()] = message.offset()
-    for message in reader.read(partition, min(offsets.values())) if offsets else ():
-        if offsets.get(key := message.key()) == message.offset() and key is not None:
-            value = message.value()
-            try:
-                event = decode(value)
-            except Undecodable as error:  # from a later version, which can still run it
-                record = Write("", value, None, dict(message.headers() or ()))  # type: ignore[arg-type]
-                origin = f"{message.topic()}/{partition}/{message.offset()}"
-                at = message.timestamp()[1] / 1000
-                event = bury(wrap_junk(record, origin, at), str(error), new_id(), at)
-            yield DeadLetter(event, partition, key, len(message))
-
-
-def _parts(letters: Iterable[DeadLetter]) -> Iterator[list[DeadLetter]]:
-    part: list[DeadLetter] = []
-    size = 0
-    for letter in letters:
-        part.append(letter)
-        size += letter.size
-        if len(part) >= _TRANSACTION_LETTERS or size >= _TRANSACTION_BYTES:
-            yield part
-            part, size = [], 0
-    if part:
-        yield part
-
-
-def _resend(producer: Producer, settings: Settings, part: list[DeadLetter], actor: str) -> None:
-    """The resend and its tombstone happen together or not at all."""
-    topics, now = settings.topics, time.time()
-    producer.begin_transaction()
-    try:
-        for letter in part:
-            for write in writes_for(revive(letter.event, actor, new_id(), now), topics, now):
-                produce(producer, write)
-            producer.produce(topics.dlt, None, letter.key, letter.partition)
-        producer.commit_transaction(2 * _TRANSACTION_TIMEOUT)
-    except BaseException:
-        with suppress(KafkaException):
-            producer.abort_transaction(REQUEST_TIMEOUT)
-        raise
+def _act(
+    settings: Settings,
+    read: Callable[[], Iterable[DeadLetter]],
+    writes_of: Callable[[DeadLetter], Iterable[Write]],
+    topic: str | None,
+    rate: float,
+) -> Iterator[int]:
+    if topic:
+        foreign.prepare(settings)
+    return transactions.for_each(settings, read, writes_of, rate)

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from contextvars import Context
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from math import inf
 from random import Random
 from typing import Any, Self
 from unittest.mock import patch
@@ -57,8 +56,8 @@ class RetryHarness:
         self._app = app
         self._now = start.timestamp() if start else float(int(time.time()))
         self._topics = MemoryTopics(self._clock)
-        self._driver = MemoryDriver(Engine(app.settings, {}, random=Random(0)), self._topics)
-        names = app.settings.topics
+        names, engine = app.settings.topics, Engine(app.settings, app.handlers, random=Random(0))
+        self._driver = MemoryDriver(engine, self._topics, names.control)
         self._driver.assign(
             {name: Commit(0) for name in (names.inbox, *names.tiers, names.replay)}, self._now
         )
@@ -73,6 +72,7 @@ class RetryHarness:
             "sleep_async": self._sleep_async,
         }
         self._stack.enter_context(patch.multiple(self._app.sender, publisher=self._topics, **swaps))
+        self._stack.enter_context(patch.object(self._app.sender.live, "unstarted", False))
         self._stack.enter_context(patch.object(self._app.extensions, "listener_wait", 0.5))
         return self
 
@@ -139,20 +139,23 @@ class RetryHarness:
     def _due(self, duration: Duration) -> Iterator[tuple[Line, Job]]:
         until = self._now + parse_duration(duration)
         driver, engine = self._driver, self._driver.engine
-        for name in self._app.handlers.keys() - engine.lines.keys():  # the test's own, too
-            self._app.handlers[name].check()
-            engine.add_line(Line(self._app.handlers[name], patience=inf))
+        self._app.check()
+        engine.lines.retune()  # for handlers that the test has declared since
         while True:
             any_read = driver.read(self._now)
             yield from driver.start(self._now)
             if not (driver.flush() or any_read):
-                if (soonest := engine.next_event(self._now)) > until + _ROUNDING:
+                engine.sweep(self._now)
+                if engine.outbound.writes:
+                    continue
+                waiting = (line.opens_at for line in engine.lines.active)
+                if (soonest := min([engine.next_event(self._now), *waiting])) > until + _ROUNDING:
                     self._now = max(self._now, until)
                     return
                 self._now = max(self._now, soonest)
 
     def _finish(self, line: Line, job: Job, result: Result) -> None:
-        line.running.discard(job)
+        line.done(job)
         self._driver.engine.finish(line, job, result, self._now)
 
     def _history(self) -> dict[str, list[Event]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kafka_retry.core.offsets import Commit
+from kafka_retry.wire.entries import read_entry
 from kafka_retry.wire.records import Write
 from kafka_retry.worker.engine import Engine
 from kafka_retry.worker.line import Line
@@ -64,16 +65,21 @@ class MemoryTopics:
 
 
 class MemoryDriver:
-    def __init__(self, engine: Engine, topics: MemoryTopics) -> None:
-        self.engine, self._topics = engine, topics
+    def __init__(self, engine: Engine, topics: MemoryTopics, control: str) -> None:
+        self.engine, self._topics, self._control = engine, topics, control
+        self._obeyed = 0
 
     def assign(self, commits: dict[str, Commit], now: float) -> None:
-        self.engine.assign({(topic, 0): commit for topic, commit in commits.items()}, now)
+        self.engine.handover.assign({(topic, 0): commit for topic, commit in commits.items()}, now)
 
     def read(self, now: float) -> bool:
         """One batch from each topic, and the timers. True if there was anything to read."""
         engine, intake = self.engine, self.engine.intake
         intake.to_pause.clear()
+        orders = self._topics.logs[self._control][self._obeyed :]
+        self._obeyed += len(orders)
+        if changes := [c for o in orders if (c := read_entry(o.key(), o.value(), o.appended_at))]:
+            engine.obey(changes, now)
         engine.resume(now)
         any_read = False
         for partition in intake.owned():
@@ -87,15 +93,15 @@ class MemoryDriver:
 
     def start(self, now: float) -> Iterator[tuple[Line, Job]]:
         """The jobs that an executor would start."""
-        for line in self.engine.lines.values():
-            while len(line.running) < line.handler.concurrency and (job := line.take(now)):
+        for line in [line for line in self.engine.lines if line.ready]:
+            while job := line.take(now):
                 yield line, job
 
     def flush(self, count: int | None = None) -> bool:
         """Append and acknowledge the first `count` writes, or all. True if there were any."""
-        sent = self.engine.outbox[:count]
-        del self.engine.outbox[:count]
+        sent = self.engine.outbound.writes[:count]
+        del self.engine.outbound.writes[:count]
         for write, job in sent:
             self._topics.publish([write])
-            self.engine.acknowledged(job)
+            self.engine.outbound.acknowledged(job)
         return bool(sent)

@@ -3,7 +3,6 @@
 All are text. Times are whole microseconds since the Unix epoch.
 """
 
-from math import ceil
 from typing import Final
 
 from kafka_retry.core.event import Event
@@ -12,6 +11,7 @@ Headers = dict[str, bytes | None]
 
 TASK_ID: Final = "task_id"
 HANDLER: Final = "handler"
+LANE: Final = "lane"
 GENERATION: Final = "generation"
 DUE_AT: Final = "due_at"
 FIRST_APPENDED_AT: Final = "first_appended_at"  # by the broker's clock; set by the first hop
@@ -20,7 +20,10 @@ HELD_SINCE: Final = "held_since"  # since when no worker has had the code to run
 
 
 def headers_of(event: Event) -> Headers:
-    return {HANDLER: event["handler"].encode(), DUE_AT: write_time(event["due_at"])}
+    headers: Headers = {HANDLER: event["handler"].encode(), DUE_AT: write_time(event["due_at"])}
+    if event["lane"]:
+        headers[LANE] = event["lane"].encode()
+    return headers
 
 
 def identity_of(event: Event) -> Headers:
@@ -30,7 +33,7 @@ def identity_of(event: Event) -> Headers:
 
 def write_time(time: float) -> bytes:
     """Whole microseconds, rounded up, so that a header is never earlier than its event."""
-    micros = ceil(time * 1e6)
+    micros = round(time * 1e6)
     return b"%d" % (micros if micros / 1e6 >= time else micros + 1)
 
 

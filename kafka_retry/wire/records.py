@@ -3,10 +3,23 @@
 import base64
 from dataclasses import dataclass, replace
 
-from kafka_retry.core.event import DEAD, MAX_NAME_LENGTH, REPLAYED, SUCCEEDED, Event, new_task
+from kafka_retry.core.control import Entry
+from kafka_retry.core.decide import close
+from kafka_retry.core.event import (
+    CALLER,
+    CANCELLED,
+    DEAD,
+    FINISHED,
+    MAX_NAME_LENGTH,
+    REPLAYED,
+    SUBMITTED,
+    Event,
+    new_task,
+)
 from kafka_retry.core.tiers import Topics
 from kafka_retry.wire.codec import Undecodable, decode, encode
 from kafka_retry.wire.headers import (
+    FIRST_APPENDED_AT,
     GENERATION,
     HANDLER,
     TASK_ID,
@@ -14,6 +27,7 @@ from kafka_retry.wire.headers import (
     headers_of,
     identity_of,
     read_text,
+    read_time,
 )
 from kafka_retry.wire.ids import derived_id, is_uuid
 
@@ -26,14 +40,15 @@ class Write:
     value: bytes | None
     key: bytes | None = None
     headers: Headers | None = None
+    partition: int = -1  # any
 
 
 def writes_for(event: Event, topics: Topics, now: float) -> tuple[Write, ...]:
-    """The record that carries the task on, unless it has succeeded, and then its history."""
+    """The record that carries the task on, unless it is finished, and then its history."""
     kind = event["kind"]
     value = encode(event)
     history = history_write(event, value, topics)
-    if kind == SUCCEEDED:
+    if kind in FINISHED:
         return (history,)
     headers = headers_of(event)
     if kind != DEAD and kind != REPLAYED:
@@ -49,6 +64,20 @@ def writes_for(event: Event, topics: Topics, now: float) -> tuple[Write, ...]:
     raw_key = base64.b64decode(extra[_RAW_KEY]) if _RAW_KEY in extra else None
     raw = None if _RAW_IS_NULL in extra else event["raw"]
     return Write(topics.replay, raw, raw_key, headers), history
+
+
+def read_task(value: bytes | None, headers: Headers, appended_at: float) -> Event:
+    """A record's task. A new one is dated by the broker's clock, as the fences are."""
+    task = decode(value)
+    if task["actor"] == CALLER or task["kind"] == SUBMITTED:
+        task["created_at"] = read_time(headers, FIRST_APPENDED_AT) or appended_at
+    return task
+
+
+def cancellation(task: Event, fence: Entry, now: float) -> Event:
+    """Whoever writes it, it has the same id, so history shows it once."""
+    event_id = derived_id(task["task_id"], CANCELLED)
+    return close(task, CANCELLED, fence.by, str(fence.value or ""), event_id, now)
 
 
 def history_write(event: Event, value: bytes | None, topics: Topics) -> Write:

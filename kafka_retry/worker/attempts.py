@@ -18,6 +18,9 @@ from kafka_retry.handlers.secrets import Stored
 from kafka_retry.wire.ids import new_id
 from kafka_retry.worker.partition import Job
 
+# No task is queued for longer, unless the whole process was frozen and has lost its partitions.
+_LONGEST_SURE_WAIT = 10.5
+
 
 class PastDeadline(Exception):
     pass
@@ -31,7 +34,8 @@ class _Retry(Frame):
 
     def __init__(self, handler: Handler, job: Job) -> None:
         task = job.event
-        repeats = bool(task["attempt"] or task["generation"] or job.may_have_run)
+        stalled = job.started_at - job.queued_at > _LONGEST_SURE_WAIT
+        repeats = bool(task["attempt"] or task["generation"] or job.may_have_run or stalled)
         super().__init__(task["task_id"], handler.name, task["attempt"] + 1, repeats, task["key"])
         self._declared, self._job = handler, job
         if handler.arguments.secret_names:

@@ -11,7 +11,7 @@ from kafka_retry.observe.logs import log
 from kafka_retry.worker.loop import Worker
 
 # Leaving the group takes no timeout, and blocks while the broker is down.
-LEAVE_TIMEOUT = 5.0
+LEAVE_TIMEOUT = 8.0
 _RECONNECT_PAUSE = 2.0
 
 

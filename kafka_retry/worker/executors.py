@@ -34,10 +34,10 @@ class Threads:
         self._log = Throttled()
 
     def wake(self, line: Line) -> None:
-        if line in self._called or self._draining[line] >= line.handler.concurrency:
+        if line in self._called or self._draining[line] >= line.share.slots:
             return
         with self._lock:
-            if line in self._called or self._draining[line] >= line.handler.concurrency:
+            if line in self._called or self._draining[line] >= line.share.slots:
                 return
             if self._idle:
                 self._idle -= 1
@@ -62,13 +62,15 @@ class Threads:
         while line := self._next_call():
             self._called.discard(line)
             while job := line.take(time.time()):
-                if line.startable:
+                if line.can_start(job.started_at):
                     self.wake(line)
                 result = Context().run(attempt, line.handler, job)
-                line.running.discard(job)
+                line.done(job)
                 self._done.put((line, job, result, time.time()))
             with self._lock:
                 self._draining[line] -= 1
+                if not self._draining[line]:
+                    del self._draining[line]
                 self._idle += 1
 
     def _next_call(self) -> Line | None:
@@ -95,7 +97,7 @@ class Coroutines:
         self._called: set[Line] = set()
 
     def wake(self, line: Line) -> None:
-        if line not in self._called and len(line.running) < line.handler.concurrency:
+        if line not in self._called:
             self._called.add(line)
             self._loop = self._loop or self._start_loop()
             self._loop.call_soon_threadsafe(self._fill, line)
@@ -124,13 +126,13 @@ class Coroutines:
 
     def _fill(self, line: Line) -> None:
         self._called.discard(line)
-        while len(line.running) < line.handler.concurrency and (job := line.take(time.time())):
+        while job := line.take(time.time()):
             self._tasks[job] = asyncio.create_task(self._run(line, job), context=Context())
 
     async def _run(self, line: Line, job: Job) -> None:
         job.started_at = time.time()
         result = await attempt_async(line.handler, job)
         del self._tasks[job]
-        line.running.discard(job)
+        line.done(job)
         self._done.put((line, job, result, time.time()))
         self._fill(line)

@@ -48,7 +48,7 @@ class Member:
         self._incremental = clients.rebalances_incrementally(settings)
         self._errors = partial(ERRORS.labels, settings.namespace)
         self._log = Throttled()
-        self._rebalanced = False
+        self.rebalanced = False
         self._failure: Exception | None = None
         self._revoke_wait = _REVOKE_WAIT
         self._committing = False
@@ -71,16 +71,17 @@ class Member:
 
     def fetch(self, wait: float) -> bool:
         """Give the engine what has arrived, waiting for a first record. True if anything had."""
-        self._rebalanced = False
+        self.rebalanced = False
         messages = self._consumer.consume(_BATCH, 0)
-        if not messages and wait and not self._rebalanced:
+        if not messages and wait and not self.rebalanced:
             first = self._consumer.poll(wait)
             messages = [] if first is None else [first]
         if self._failure:
             raise self._failure
-        if self._rebalanced:
+        if self.rebalanced:
             # Some may date from the old assignment, and would look like a gap in the log.
-            self._intake.decline(messages)
+            self._intake.decline(message for message in messages if not _is_trouble(message))
+            self._deliver(list(filter(_is_trouble, messages)))
         else:
             self._deliver(messages)
         return bool(messages)
@@ -154,7 +155,7 @@ class Member:
         elif position > high:
             log.error("%s is shorter than it was, so it is read again from its start", partition)
             self._errors("log_truncated").inc()
-            self._engine.revoke([partition], time.time())
+            self._engine.revoke([partition])
             self._intake.assign({})
             (partition,) = self._intake.assign({(partition.topic, partition.number): Commit(0)})
         partition.offsets.skip_to(low)
@@ -166,7 +167,7 @@ class Member:
         """A callback that raised would lose fetched records, and hang `close()`."""
 
         def guarded(_: Consumer, partitions: list[TopicPartition]) -> None:
-            self._rebalanced = True
+            self.rebalanced = True
             try:
                 callback(partitions)
             except Exception as error:
@@ -179,7 +180,7 @@ class Member:
             (tp.topic, tp.partition): Commit(max(tp.offset, 0), tp.metadata or "")
             for tp in self._read_commits(assigned)
         }
-        partitions = self._engine.assign(commits, time.time())
+        partitions = self._engine.handover.assign(commits, time.time())
         self._commit_now(partitions, leaving=False)  # so that a death from here on is counted
         positions = [_position(partition) for partition in partitions]
         if self._incremental:
@@ -209,8 +210,8 @@ class Member:
         """The loop's one wait. It stalls the whole group, so it is short."""
         partitions, began = self._release(revoked), time.time()
         deadline = time.monotonic() + self._revoke_wait
-        while time.monotonic() < deadline and self._engine.unfinished(
-            partitions, started_after=began - _REVOKE_WAIT
+        while time.monotonic() < deadline and any(
+            partition.is_working(started_after=began - _REVOKE_WAIT) for partition in partitions
         ):
             self._pump(0.005)
         self._commit_now(partitions, leaving=True)
@@ -231,14 +232,14 @@ class Member:
     def _release(self, given_up: list[TopicPartition]) -> list[Partition]:
         names = {(tp.topic, tp.partition) for tp in given_up}
         partitions = [p for p in self._intake.owned() if (p.topic, p.number) in names]
-        self._engine.revoke(partitions, time.time())
+        self._engine.revoke(partitions)
         self.joined = self._incremental
         return partitions
 
     def _offsets(self, partitions: list[Partition], leaving: bool = False) -> list[TopicPartition]:
         offsets = []
         for partition in partitions:
-            commit = self._engine.commit_for(partition, leaving, time.time())
+            commit = self._engine.handover.commit(partition, leaving, time.time())
             if commit.dropped:
                 self._errors("commit_overflow").inc()
             where = partition.topic, partition.number
@@ -262,6 +263,11 @@ class Member:
             elif partition := self._intake.partitions.get((tp.topic, tp.partition)):
                 partition.changed = True
         return not (error or any(tp.error for tp in offsets))
+
+
+def _is_trouble(message: Message) -> bool:
+    error = message.error()
+    return error is not None and error.code() != KafkaError._PARTITION_EOF
 
 
 def _position(partition: Partition) -> TopicPartition:

@@ -1,64 +1,105 @@
-"""One handler's queue of due tasks, which is its bounded share of the worker."""
+"""The queue of due tasks of one handler, or of one of its lanes."""
 
 import threading
 from collections import deque
 from collections.abc import Callable
 from itertools import islice
+from math import inf
 
+from kafka_retry.core.admit import BROKEN, BUSY, PAUSED, RATE_LIMITED, Share
+from kafka_retry.core.breaker import Breaker
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.worker.partition import Job
 
-_QUEUED_TASKS = 1000
-_BYTES = 32 * 1024 * 1024
+_RATE_HORIZON = 2.0  # seconds of work that a rate-limited line takes in
+_RATE_SLACK = 0.05  # which a late start may make up for
+
+
+class Lanes:
+    """What all the lanes of a handler have between them."""
+
+    def __init__(self, share: Share) -> None:
+        self.share = share
+        self.running: set[Job] = set()
 
 
 class Line:
     """The engine appends to `ready`. Executors, on other threads, move jobs on to `running`."""
 
-    def __init__(self, handler: Handler, patience: float) -> None:
-        self.handler = handler
+    def __init__(self, handler: Handler, lane: str, share: Share, lanes: Lanes | None) -> None:
+        self.handler, self.lane, self.share = handler, lane, share
+        self.shares = (share, lanes.share) if lanes else (share,)
         self.ready: deque[Job] = deque()
         self.running: set[Job] = set()
-        self.bytes = 0  # of both
+        self.breaker = Breaker() if handler.has_breaker else None
+        self.paused = False
         self.gated = False  # whether only cleared jobs may start
+        self.rate_limit = inf  # this worker's part of the group's
+        self.rate = inf  # the lower of that and the breaker's
+        self._lanes = lanes
+        self._started_at = -inf
         self._lock = threading.Lock()
-        self._capacity = _QUEUED_TASKS + handler.concurrency
-        self._patience = patience
-        self._behind_since: float | None = None
+
+    def set_rate(self) -> None:
+        self.rate = min(self.rate_limit, (self.breaker and self.breaker.rate) or inf)
 
     @property
-    def full(self) -> bool:
-        return len(self.ready) >= self._capacity or self.bytes >= _BYTES
-
-    def overflows(self, now: float) -> bool:
-        """Whether more tasks must be held.
-
-        A full line first makes the worker stop reading, which is cheap. But other handlers'
-        tasks may be unread behind it, so that lasts only for `patience`, until it has emptied.
-        """
-        if not self.full:
-            if not self.ready:
-                self._behind_since = None
-            return False
-        if self._behind_since is None:
-            self._behind_since = now
-        return now - self._behind_since >= self._patience
+    def opens_at(self) -> float:
+        """When the rate allows the next start."""
+        return self._started_at + 1 / self.rate
 
     @property
-    def startable(self) -> bool:
+    def queue_limit(self) -> float:
+        return 0 if self.paused else max(self.rate * _RATE_HORIZON, 1)
+
+    def refusal(self, now: float) -> str | None:
+        """Why one more task must be held, if it must."""
+        if (self.paused or self.rate < inf) and len(self.ready) >= self.queue_limit:
+            return self.cause
+        for share in self.shares:
+            if share.full and share.overflows(now):
+                return BUSY
+        return None
+
+    @property
+    def cause(self) -> str:
+        """What its tasks are waiting for."""
+        if self.paused or self.rate == inf:
+            return PAUSED if self.paused else BUSY
+        return BROKEN if self.rate < self.rate_limit else RATE_LIMITED
+
+    def can_start(self, now: float) -> bool:
         try:
-            return self.ready[0].cleared or not self.gated
+            if self.paused or (self.gated and not self.ready[0].cleared):
+                return False
         except IndexError:
             return False
+        lanes = self._lanes
+        return (
+            bool(self.ready)
+            and len(self.running) < self.share.slots
+            and (self.rate == inf or now >= self.opens_at)
+            and (lanes is None or len(lanes.running) < lanes.share.slots)
+        )
 
     def take(self, now: float) -> Job | None:
         with self._lock:
-            if not self.startable:
+            if not self.can_start(now):
                 return None
             job = self.ready.popleft()
-        job.started_at = now
-        self.running.add(job)
+            job.started_at = now
+            self.running.add(job)
+            if self.rate < inf:
+                on_time = now - self.opens_at < _RATE_SLACK
+                self._started_at = self.opens_at if on_time else now
+        if self._lanes:
+            self._lanes.running.add(job)
         return job
+
+    def done(self, job: Job) -> None:
+        self.running.discard(job)
+        if self._lanes:
+            self._lanes.running.discard(job)
 
     def first(self, count: int) -> list[Job]:
         with self._lock:
@@ -71,10 +112,12 @@ class Line:
                 self.ready.appendleft(job)
         return found
 
-    def withdraw(self, unwanted: Callable[[Job], bool]) -> list[Job]:
-        """Take back jobs that have not started."""
+    def withdraw(self, unwanted: Callable[[Job], bool], keep: float = inf) -> list[Job]:
+        """Take back jobs that have not started: the unwanted, and all after the first `keep`."""
+        withdrawn: list[Job] = []
+        kept: deque[Job] = deque()
         with self._lock:
-            withdrawn = [job for job in self.ready if unwanted(job)]
-            self.ready = deque(job for job in self.ready if not unwanted(job))
-        self.bytes -= sum(job.size for job in withdrawn)
+            for job in self.ready:
+                (withdrawn.append if unwanted(job) or len(kept) >= keep else kept.append)(job)
+            self.ready = kept
         return withdrawn

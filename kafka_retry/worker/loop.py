@@ -8,8 +8,10 @@ from queue import Empty, SimpleQueue
 
 from kafka_retry.app import RetryApp
 from kafka_retry.core.errors import ConfigError
+from kafka_retry.handlers.diagnostics import host
 from kafka_retry.kafka import clients, control, topics
 from kafka_retry.observe.logs import log
+from kafka_retry.wire.entries import Change
 from kafka_retry.worker.engine import Engine
 from kafka_retry.worker.executors import Coroutines, Done, Threads
 from kafka_retry.worker.group import Member
@@ -20,6 +22,8 @@ from kafka_retry.worker.writer import Writer
 # running it looks at each in turn, less often the longer nothing has happened.
 _SHORTEST_GLANCE, _LONGEST_GLANCE = 0.001, 0.02
 _IDLE_WAIT = 0.1
+_LAST_WRITES = 2.0  # after the drain, so that what has finished is not repeated
+_STALL = 5.0  # after which the group may have given our partitions to another worker
 _SWEEP_INTERVAL = 0.05
 _POLL_INTERVAL = 0.25  # even with no room, to stay in the group
 
@@ -37,6 +41,7 @@ class Worker:
         self._once = once
         self._engine = Engine(app.settings, app.handlers, due_by=time.time() if once else inf)
         self._done: Done = SimpleQueue()
+        self._orders: SimpleQueue[list[Change]] = SimpleQueue()
         self._threads = Threads(self._done)
         self._coroutines = Coroutines(self._done, loop)
         self._stop_by = inf
@@ -55,7 +60,7 @@ class Worker:
         self._stop_by = min(self._stop_by, time.monotonic() + self.settings.drain)
 
     def _connect(self, stack: ExitStack) -> None:
-        settings = self.settings
+        settings, engine = self.settings, self._engine
         with clients.admin(settings) as admin:
             topics.create_missing(admin, settings)
             configs = topics.read_configs(admin, settings)
@@ -63,12 +68,15 @@ class Worker:
                 if problem.loses_tasks:
                     raise ConfigError(str(problem))
                 log.warning("%s", problem)
-            self._engine.worked_before = control.check_group(admin, settings)
-            self._upkeep = Upkeep(settings, configs)
+            changes, offset = control.read_changes(admin, settings, "workers")
+            engine.obey(changes, time.time())
+            engine.handover.worked_before = control.check_group(engine.control, settings)
+            stack.callback(control.Follower(settings, "workers", self._orders.put, offset).close)
+            self._upkeep = Upkeep(admin, settings, configs)
             stack.callback(self._upkeep.close)
             self._writer = Writer(settings, self._engine, self._upkeep.topic_is_missing)
             stack.callback(self._writer.close)
-            self._writer.announce(control.group_claim(settings))
+            self._writer.announce(control.group_claim(settings, host()))
         stack.callback(self._threads.close)
         stack.callback(self._coroutines.close)
         self._member = Member(settings, self._engine, self._pump, self._upkeep.committed)
@@ -80,12 +88,16 @@ class Worker:
             return self._once and self._member.joined and engine.all_due_done()
         if not engine.stopping:
             log.info("stopping: waiting up to %g s for running attempts", self.settings.drain)
-            engine.stop(time.time())
-        return not engine.busy or time.monotonic() >= self._stop_by
+            engine.stop()
+        grace = _LAST_WRITES if engine.outbound.unacknowledged_bytes else 0.0
+        return not engine.busy or time.monotonic() >= self._stop_by + grace
 
     def _turn(self) -> None:
         engine, member = self._engine, self._member
         now, tick = time.time(), time.monotonic()
+        if tick - self._polled_at > _STALL:
+            for partition in engine.intake.owned():
+                engine.handover.doubt(partition, now)
         member.steer(now)
         wait = max(engine.next_event(now) - now, 0.0)
         if engine.has_room(now) or tick - self._polled_at >= _POLL_INTERVAL:
@@ -96,18 +108,23 @@ class Worker:
                 self._stirred_at, wait = tick, 0.0
             elif idle_wait:
                 wait = 0.0
+        if member.rebalanced:
+            self._upkeep.share_rates(engine)
         glance = min(max((tick - self._stirred_at) / 20, _SHORTEST_GLANCE), _LONGEST_GLANCE)
         self._pump(min(wait, glance))
-        engine.look_for_poison(now)
+        if engine.watch.needs_steps:
+            engine.watch.step(engine.intake.owned(), now)
         member.commit()
-        self._upkeep.offer(engine.intake)
+        self._upkeep.offer(engine)
 
     def _pump(self, wait: float) -> None:
         """Start what is due, wait a little for attempts to end, and write what follows."""
         engine, now = self._engine, time.time()
+        while not self._orders.empty():
+            engine.obey(self._orders.get(), now)
         engine.fire(now)
-        for line in engine.active:
-            if line.startable:
+        for line in engine.lines.active:
+            if line.can_start(now):
                 (self._coroutines if line.handler.is_async else self._threads).wake(line)
         try:
             engine.finish(*self._done.get(timeout=wait))

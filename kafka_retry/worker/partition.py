@@ -39,6 +39,11 @@ class Partition:
         job = next(iter(self.offsets.taken.values()), None)
         return job.appended_at if job else self.head_appended_at
 
+    def is_working(self, started_after: float) -> bool:
+        """Whether, with its queued jobs released, anything is left that is worth waiting for."""
+        jobs = self.offsets.taken.values()
+        return any(job.unacknowledged or not 0 < job.started_at <= started_after for job in jobs)
+
     def __repr__(self) -> str:
         return f"{self.topic}[{self.number}]"
 

@@ -11,6 +11,7 @@ from itertools import islice
 
 from kafka_retry.observe.logs import log
 from kafka_retry.worker.line import Line
+from kafka_retry.worker.lines import Lines
 from kafka_retry.worker.partition import Job, Partition, Suspicion
 
 _DEATHS_TO_WATCH = 2
@@ -28,7 +29,8 @@ def is_guilty(job: Job) -> bool:
 
 
 class Watch:
-    def __init__(self) -> None:
+    def __init__(self, lines: Lines) -> None:
+        self._lines = lines
         self.active = False
         self.awaiting: list[Job] = []  # named, and to start once a commit says so
         self._named: dict[Job, Line] = {}
@@ -46,6 +48,7 @@ class Watch:
         if not self.active and (partition.deaths >= _DEATHS_TO_WATCH or partition.suspects):
             log.warning("workers keep dying, so tasks start a few at a time to find the cause")
             self.active = True
+            self._lines.retune(gated=True)
 
     def note(self, partition: Partition, leaving: bool) -> str:
         """For a partition's next commit. Unless it is the last one, it assumes the worst."""
@@ -60,7 +63,7 @@ class Watch:
         note = f"{partition.deaths + (not leaving)}{entries}"
         return note if len(note) <= _MAX_NOTE else note[:_MAX_NOTE].rpartition(",")[0]
 
-    def step(self, lines: Collection[Line], partitions: Collection[Partition], now: float) -> None:
+    def step(self, partitions: Collection[Partition], now: float) -> None:
         """Name the next jobs to start, or end the watch."""
         self._named = {job: line for job, line in self._named.items() if _unsettled(job)}
         self.awaiting = [job for job in self.awaiting if job in self._named]
@@ -68,11 +71,11 @@ class Watch:
             return
         if suspects := self._queued_suspects(partitions):
             if not any(self._just_started(job, now) for job in self._named):
-                self._try(max(suspects, key=_guilt), lines)
+                self._try(max(suspects, key=_guilt))
         elif self._forget_at and now >= self._forget_at:
             self._forget(partitions)
         elif self.active:
-            for line in lines:
+            for line in self._lines.active:
                 room = _NAMED_A_LINE - sum(named is line for named in self._named.values())
                 waiting = [job for job in line.first(_NAMED_A_LINE) if job not in self._named]
                 for job in islice(waiting, max(room, 0)):
@@ -109,8 +112,8 @@ class Watch:
     def _just_started(self, job: Job, now: float) -> bool:
         return 0 < now - job.started_at < _FIRST_TRIAL
 
-    def _try(self, job: Job, lines: Collection[Line]) -> None:
-        for line in lines:
+    def _try(self, job: Job) -> None:
+        for line in self._lines.active:
             if line.put_first(job):
                 self._on_trial = job
                 self._name(job, line)
@@ -122,6 +125,7 @@ class Watch:
 
     def _forget(self, partitions: Collection[Partition]) -> None:
         self.active, self._forget_at = False, 0.0
+        self._lines.retune(gated=False)
         for partition in partitions:
             partition.deaths, partition.changed = 0, True
 

@@ -1,4 +1,4 @@
-"""Slow chores, on their own thread: trimming settled records, and measuring the backlog."""
+"""Slow chores, on their own thread: trimming, pruning, and measuring the backlog."""
 
 import threading
 import time
@@ -6,25 +6,30 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient
 
+from kafka_retry.core.control import BREAKERS
 from kafka_retry.core.errors import Unavailable
-from kafka_retry.kafka import clients, topics
-from kafka_retry.kafka.reader import find_offsets
+from kafka_retry.handlers.diagnostics import host
+from kafka_retry.kafka import clients, groups, topics
+from kafka_retry.kafka.groups import Name
+from kafka_retry.kafka.publisher import KafkaPublisher, publish_all
 from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.observe.metrics import BACKLOG, EXPIRY, OVERDUE_AGE
 from kafka_retry.settings import Settings
-from kafka_retry.worker.intake import Intake
+from kafka_retry.wire.entries import put, remove
+from kafka_retry.worker.engine import Engine
+from kafka_retry.worker.prune import FENCE_MARGIN, prune
 
 _INTERVAL = 2.0
+_SLOW_INTERVAL = 30.0
+_REPORTED_BREAKERS = 1000
 _TRIM_REFUSALS = (
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
     KafkaError.POLICY_VIOLATION,
     KafkaError._UNSUPPORTED_FEATURE,
 )
-
-Name = tuple[str, int]
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class _View:
 
 
 class Upkeep:
-    def __init__(self, settings: Settings, configs: topics.Configs) -> None:
+    def __init__(self, admin: AdminClient, settings: Settings, configs: topics.Configs) -> None:
         self.committed: dict[Name, int] = {}  # acknowledged, and not yet trimmed to
         self._settings = settings
         self._retention = {name: topics.retention_of(config) for name, config in configs.items()}
@@ -48,16 +53,31 @@ class Upkeep:
         self._trimmed: dict[Name, int] = {}
         self._measured: set[str] = set()
         self._topic_missing = False
-        self._next_at = 0.0
+        self._all_partitions = self._count_partitions(admin)
+        self._rate_share = 0.0
+        self._publisher = KafkaPublisher(settings)
+        self._breakers: list[tuple[str, str]] = []
+        self._reported: list[tuple[str, str]] = []
+        self._next_at = self._report_at = 0.0
+        self._recount_at = self._prune_at = time.monotonic() + _SLOW_INTERVAL
         self._views: SimpleQueue[tuple[dict[Name, _View], float] | None] = SimpleQueue()
         self._log = Throttled(60)
         self._thread = threading.Thread(target=self._serve, name="kafka-retry-upkeep", daemon=True)
         self._thread.start()
 
-    def offer(self, intake: Intake) -> None:
+    def share_rates(self, engine: Engine) -> None:
+        """A group's rate limit is split as its partitions are."""
+        share = min(len(engine.intake.owned()) / self._all_partitions, 1)
+        if share != self._rate_share:
+            self._rate_share = share
+            engine.lines.retune(rate_share=share)
+
+    def offer(self, engine: Engine) -> None:
         """Called by the loop on every turn; now and then it takes a copy of what it needs."""
         if (now := time.monotonic()) >= self._next_at and self._views.empty():
             self._next_at, wall = now + _INTERVAL, time.time()
+            self.share_rates(engine)
+            self._breakers = engine.lines.open_breakers()[:_REPORTED_BREAKERS]
             views = {
                 (p.topic, p.number): _View(
                     p.delay,
@@ -67,9 +87,9 @@ class Upkeep:
                     list(p.offsets.unread),
                     p.oldest_appended_at(),
                 )
-                for p in intake.owned()
+                for p in engine.intake.owned()
             }
-            self._views.put((views, wall + intake.skew))
+            self._views.put((views, wall + engine.intake.skew))
 
     def topic_is_missing(self) -> None:
         self._topic_missing = True
@@ -91,10 +111,31 @@ class Upkeep:
                         topics.create_missing(admin, self._settings)
                     if work:
                         self._measure(admin, *work)
+                        self._do_rare_chores(admin, *work)
+                    self._report_breakers(self._breakers if work else [])
                 except (KafkaException, Unavailable) as error:
                     self._log.warning("upkeep failed for now: %s", clients.describe(error))
                 if not work:
                     return
+
+    def _count_partitions(self, admin: AdminClient) -> int:
+        return len(groups.partitions_of(admin, self._settings.topics.work_pattern))
+
+    def _do_rare_chores(self, admin: AdminClient, views: dict[Name, _View], now: float) -> None:
+        if (tick := time.monotonic()) >= self._recount_at:
+            self._recount_at = tick + _SLOW_INTERVAL
+            self._all_partitions = self._count_partitions(admin)
+        if tick >= self._prune_at and (self._settings.topics.inbox, 0) in views:  # one worker does
+            self._prune_at = tick + FENCE_MARGIN
+            prune(admin, self._settings, self._publisher, now)
+
+    def _report_breakers(self, breakers: list[tuple[str, str]]) -> None:
+        """For `status`. A report is renewed while it holds, so a dead worker's goes stale."""
+        if breakers != self._reported or (breakers and time.monotonic() >= self._report_at):
+            names, key = self._settings.topics, (BREAKERS, host())
+            write = put(names, key, breakers, host()) if breakers else remove(names, key)
+            publish_all(self._publisher, [write])
+            self._reported, self._report_at = breakers, time.monotonic() + _SLOW_INTERVAL
 
     def _trim(self, admin: AdminClient) -> None:
         # Each commit is used once: an old one could cut into a topic that was made anew.
@@ -122,21 +163,20 @@ class Upkeep:
 
     def _measure(self, admin: AdminClient, views: dict[Name, _View], broker_now: float) -> None:
         """An unread record is overdue once it has spent its tier's delay there."""
-        ends = find_offsets(admin, {TopicPartition(*name): OffsetSpec.latest() for name in views})
+        ends = groups.ends_of(admin, list(views))
         ready_by = {
-            TopicPartition(*name): OffsetSpec.for_timestamp(int((broker_now - view.delay) * 1000))
+            name: broker_now - view.delay
             for name, view in views.items()
             if view.delay and (view.unread or view.end < ends[name])
         }
-        first_waiting = find_offsets(admin, ready_by)
+        first_waiting = ends | groups.first_after(admin, ready_by, ends)
         self._measured |= {topic for topic, _ in views}
         for topic in self._measured:
             total = overdue = 0
             oldest = broker_now
             for name, view in views.items():
                 if name[0] == topic:
-                    edge = first_waiting.get(name, -1)
-                    edge = ends[name] if edge < 0 else edge
+                    edge = first_waiting[name]
                     total += view.taken + len(view.unread) + max(ends[name] - view.end, 0)
                     overdue += view.taken_and_due + max(edge - view.end, 0)
                     overdue += sum(offset < edge for offset in view.unread)

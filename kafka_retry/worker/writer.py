@@ -25,7 +25,8 @@ from kafka_retry.worker.partition import Job
 
 _BACKOFF = 1.0
 _TUNING = {
-    "linger.ms": 10,
+    "linger.ms": 15,
+    "sticky.partitioning.linger.ms": 15,  # one request for each tier, not one for each partition
     "message.timeout.ms": 0,  # through any outage
     "topic.metadata.propagation.max.ms": 2000,
     "topic.metadata.refresh.interval.ms": 10_000,
@@ -57,8 +58,8 @@ class Writer:
             raise Unavailable(f"cannot write to {write.topic}: {why}")
 
     def pump(self) -> None:
-        """Send the engine's outbox and whatever is due another try, and take in the reports."""
-        outbox, self._engine.outbox = self._engine.outbox, []
+        """Send the engine's writes and whatever is due another try, and take in the reports."""
+        outbox, self._engine.outbound.writes = self._engine.outbound.writes, []
         while self._refused and self._refused[0][0] <= time.monotonic():
             outbox.append(self._refused.popleft()[1:])
         self._send(outbox)
@@ -104,7 +105,7 @@ class Writer:
             self._retry(write, job, error)
         else:
             self._last_report = message
-            self._engine.acknowledged(job)
+            self._engine.outbound.acknowledged(job)
 
     def _retry(self, write: Write, job: Job, error: KafkaError) -> None:
         self._log.warning("%s refused a write, which will be retried: %s", write.topic, error.str())

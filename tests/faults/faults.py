@@ -167,7 +167,18 @@ def skew_clocks(system):
     return 65
 
 
+@clean
+def pause_and_limit(system):
+    system.live.cli("pause", "plain")
+    system.live.cli("config", "set", "--handler", "async", "rate=50/s")
+    _last(system, 4)
+    system.live.cli("resume", "plain")
+    system.live.cli("config", "unset", "--handler", "async", "rate")
+    return 20
+
+
 FAULTS = [
+    pause_and_limit,
     kill_worker,
     freeze_worker,
     kill_sink,

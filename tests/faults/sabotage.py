@@ -2,7 +2,7 @@
 
 from kafka_retry.core import offsets, rules
 from kafka_retry.wire.ids import new_id
-from kafka_retry.worker import engine, line
+from kafka_retry.worker import engine, lines, outbound
 
 
 def _wrap(owner, name, change):
@@ -12,7 +12,7 @@ def _wrap(owner, name, change):
 
 def never_lost():
     """Some retries are never written."""
-    _wrap(engine, "writes_for", lambda writes, e, *_: writes[-1:] if "7" in e["key"] else writes)
+    _wrap(outbound, "writes_for", lambda writes, e, *_: writes[-1:] if "7" in e["key"] else writes)
 
 
 def never_early():
@@ -21,7 +21,7 @@ def never_early():
 
 def never_blocked():
     """A hung handler's full line stops the reading for much longer."""
-    engine._PATIENCE = 8
+    lines._PATIENCE = 8
 
 
 def rarely_twice():
@@ -35,11 +35,11 @@ def one_task():
 
 def on_record():
     """Failed attempts are left out of history."""
-    _wrap(engine, "writes_for", lambda writes, *_: writes[:1])
+    _wrap(outbound, "writes_for", lambda writes, *_: writes[:1])
 
 
 def bounded():
-    line._BYTES = line._QUEUED_TASKS = 10**12
+    lines._BYTES = lines._QUEUED_TASKS = 10**12
 
 
 def sabotage(name):

@@ -44,6 +44,7 @@ class System:
 
     def start_sink(self):
         self.sink = self.live.sink()
+        self.sink.wait_for("the database is ready")
 
     def start_caller(self, clock_error=0):
         arguments = str(next(self._first_items)), str(self.per_second), str(self._told)

@@ -85,6 +85,6 @@ def test_added_partitions_are_worked_and_their_dead_letters_replayed(live):
         for item in range(20, 120):
             batch.submit(item)
     assert live.offsets(live.topics.inbox)[4]
-    live.cli("dlt", "replay", "--all")
+    live.cli("dlt", "replay", "--yes")
     until(lambda: live.statuses() == {"succeeded": 120})
     assert live.dead() == []

@@ -57,7 +57,11 @@ def test_a_second_group_is_refused_until_it_claims_the_namespace(live):
         (["worker", SERVICE], {"kafka__no_such": "1"}, '"no.such"'),
         (["sink"], {"database_url": "hunter2"}, "database_url"),
         (["dlt", "list"], {"namespace": ""}, "no namespace"),
-        (["dlt", "replay"], {}, "say what to replay"),
+        (["tasks", "cancel"], {}, "say which tasks"),
+        (["dlt", "discard", "--handler", "", "--yes"], {}, "--handler is empty"),
+        (["dlt", "list", "--since", "5"], {}, "'5' is not a time"),
+        (["config", "set", "rate=fast"], {}, "bad rate"),
+        (["config", "set", "speed=1"], {}, "not a live setting"),
     ],
 )
 def test_a_mistake_gets_one_line(live, arguments, settings, cause):

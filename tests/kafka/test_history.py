@@ -10,6 +10,7 @@ from sqlalchemy import inspect, select
 
 from kafka_retry.core.decide import Outcome, Policy, decide, revive
 from kafka_retry.core.event import new_task
+from kafka_retry.core.filters import Filter
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.db import database, queries, tables
 from kafka_retry.db.apply import apply
@@ -71,7 +72,7 @@ def test_events_in_any_order_and_twice_give_the_same_rows(engine):
     assert results[1:] == results[:-1]
     with engine.connect() as connection:
         task = queries.find_task(connection, "n1", submitted["task_id"])
-        (waiting,) = queries.list_tasks(connection, "n1", status="waiting")
+        (waiting,) = queries.list_tasks(connection, "n1", Filter(), "waiting")
     assert (task["status"], task["attempts"], task["error_message"]) == ("succeeded", 3, "down")
     assert [row["number"] for row in task["history"]] == [1, 2, None, 3, 4]
     assert waiting["next_due_at"] == datetime.fromtimestamp(NOW + 1.5, UTC)
@@ -86,7 +87,7 @@ def test_users_text_is_stored_whole_and_matched_exactly(engine):
     ]
     assert apply(engine, "n", events) == 0
     with engine.connect() as connection:
-        (task,) = queries.list_tasks(connection, "n", key=text)
+        (task,) = queries.list_tasks(connection, "n", Filter(key=text, error="o'brien %s"))
     assert (task["arguments"], task["error_message"]) == (arguments, f"{text}\N{SYMBOL FOR NULL}")
 
 

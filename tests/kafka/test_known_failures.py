@@ -53,7 +53,7 @@ def test_waiting_partitions_move_away_and_back(live, protocol):
 
 
 def test_partitions_arrive_while_the_buffer_is_full(live):
-    leaver, stayer = live.worker(drain="0s").joined(), live.worker().joined()
+    leaver, stayer = live.worker(drain="2s").joined(), live.worker().joined()
     live.send_all("hung", ({"padding": "x" * 100_000} for _ in range(3000)))
     until(lambda: stayer.metric("holds_total"))
     leaver.stop()
@@ -162,13 +162,13 @@ class Doomed:
 clients.producer = Doomed
 main()
 """
-    killed = live.spawn(sys.executable, "-c", script, "dlt", "replay", "--all")
+    killed = live.spawn(sys.executable, "-c", script, "dlt", "replay", "--yes")
     assert killed.wait() == -signal.SIGKILL and live.writes(live.topics.replay) == 10
     live.app.send("flaky", {"item": 10})
     until(lambda: live.ledger.numbers(10))
     assert live.writes(live.topics.replay) == 10  # no marker yet: the transaction is still open
 
-    assert live.json("dlt", "replay", "--all") == [{"replayed": 10}]
+    assert live.json("dlt", "replay", "--yes") == [{"replayed": 10}]
     until(live.settled)  # so the commit has passed the markers
     assert [live.ledger.numbers(item) for item in range(10)] == [[1, 2]] * 10
 
@@ -215,7 +215,7 @@ def test_junk_replayed_five_times_never_changes(live):
     until(lambda: len(live.dead()) == 2)
     ids = {dead["task_id"] for dead in live.dead()}
     for generation in range(1, 6):
-        live.cli("dlt", "replay", "--all")
+        live.cli("dlt", "replay", "--yes")
         until(lambda g=generation: [dead["generation"] for dead in live.dead()] == [g, g])
     assert {dead["task_id"] for dead in live.dead()} == ids
     resent = [(m.key(), m.value()) for m in live.records(live.topics.replay)]
@@ -329,7 +329,7 @@ def test_sigterm_while_the_broker_is_down_exits_by_the_deadline(tmp_path):
         kafka.nodes[0].kill()
         gate.touch()
         worker.terminate()
-        worker.wait(20)  # the deadline is 9 s; without one it would wait for the broker
+        worker.wait(25)  # the deadline is 12 s; without one it would wait for the broker
 
         kafka.nodes[0].launch()
         kafka.nodes[0].wait_until_ready()

@@ -206,5 +206,5 @@ def test_the_largest_task_fits_every_topic(live):
     live.app.send("flaky", {"item": 1, "failures": 3, "padding": padding})
     (dead,) = until(live.dead)
     assert padding in dead["arguments"] and dead["traceback"]
-    live.cli("dlt", "replay", "--all")
+    live.cli("dlt", "replay", "--yes")
     until(lambda: live.ledger.numbers(1) == [1, 2, 3, 4])

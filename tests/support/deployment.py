@@ -23,11 +23,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from kafka_retry import RetryApp
 from kafka_retry.core.errors import Unavailable
+from kafka_retry.core.filters import Filter
 from kafka_retry.db import database
 from kafka_retry.kafka import topics
 from kafka_retry.kafka.reader import TopicReader, find_offsets
 from kafka_retry.operate.dead_letters import dead_letters
-from kafka_retry.operate.filters import Filter
 from kafka_retry.wire.codec import decode
 from tests.support.ledger import Ledger
 from tests.support.waiting import until
@@ -94,6 +94,7 @@ class Deployment:
             "rule": "1s,1s",
             "tiers": "1s,2s,5s,10s,1m,1h",
             "partitions": 2,
+            "follow_control": True,
             **settings,
         }
         self.worker_settings = {}
@@ -117,7 +118,7 @@ class Deployment:
 
     def new_app(self, **settings):
         app = RetryApp(**self.given | settings)
-        self._stack.callback(lambda: app.sender.publisher.close())
+        self._stack.callback(app.sender.close)
         return app
 
     @cached_property

@@ -65,11 +65,11 @@ class Simulation:
             self.started_at = job.started_at
             outcome = attempt(line.handler, job)
             assert outcome.error_type != "AssertionError", outcome.error_message
-            line.running.discard(job)
+            line.done(job)
             self.driver.engine.finish(line, job, outcome, self.now)
 
     def write(self):
-        self.random.shuffle(self.driver.engine.outbox)
+        self.random.shuffle(self.driver.engine.outbound.writes)
         self.driver.flush(self.random.randrange(4))
 
     def commit(self):
@@ -79,12 +79,12 @@ class Simulation:
     def rebalance(self):
         """Every partition is revoked and comes straight back, with or without a commit."""
         engine = self.driver.engine
-        engine.revoke(engine.intake.owned(), self.now)
+        engine.revoke(engine.intake.owned())
         self.random.choice([self.commit, self.finish, self.write])()
         self.driver.assign(self.commits, self.now)
 
     def restart(self):
-        self.driver.engine.stop(self.now)
+        self.driver.engine.stop()
         while self.running:
             self.finish()
         self.driver.flush()
@@ -94,7 +94,7 @@ class Simulation:
 
     def crash(self):
         engine = Engine(self.app.settings, self.app.handlers, random=self.random)
-        self.driver, self.running = MemoryDriver(engine, self.topics), []
+        self.driver, self.running = MemoryDriver(engine, self.topics, "control"), []
         self.driver.assign(self.commits, self.now)
 
     def run_to_the_end(self):

@@ -51,5 +51,7 @@ def upgrade() -> None:
         Column("next_due_at", Moment),
         Column("reason", Text),
         Column("actor", name(255)),
+        Column("arguments_before", LONG_TEXT),
+        Column("arguments_after", LONG_TEXT),
         **TABLE_OPTIONS,
     )

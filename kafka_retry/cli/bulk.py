@@ -1,0 +1,56 @@
+"""What every bulk action does around its work: count, ask, show progress, and report."""
+
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import typer
+
+from kafka_retry.cli.options import DryRun, Json, Yes
+from kafka_retry.core.errors import ConfigError
+
+
+@dataclass
+class Bulk:
+    yes: Yes = False
+    dry_run: DryRun = False
+    as_json: Json = False
+
+    def run(
+        self,
+        verb: str,
+        done: str,
+        count: Callable[[], int],
+        steps: Callable[[], Iterable[int]],
+        ask: bool,
+    ) -> int:
+        """Returns how many were done, or with --dry-run would be."""
+        from rich import progress as bars
+        from rich.console import Console
+
+        total = count() if self.dry_run or (ask and not self.yes) else None
+        if self.dry_run:
+            self._report(f"would {verb}", total or 0)
+            return total or 0
+        if total:
+            if not sys.stdin.isatty():
+                raise ConfigError(f"this would {verb} {total:,}; add --yes to go ahead")
+            typer.confirm(f"{verb.capitalize()} {total:,}?", abort=True, err=True)
+        finished, terminal = 0, Console(stderr=True)
+        columns = verb.capitalize(), bars.BarColumn(), bars.MofNCompleteColumn()
+        bar = bars.Progress(
+            *columns, console=terminal, transient=True, disable=not terminal.is_terminal
+        )
+        try:
+            with bar:
+                task = bar.add_task("", total=total)
+                for step in steps() if total != 0 else ():
+                    finished += step
+                    bar.advance(task, step)
+        finally:
+            self._report(done, finished)
+        return finished
+
+    def _report(self, what: str, count: int) -> None:
+        key = what.replace(" ", "_")
+        typer.echo(f'{{"{key}": {count}}}' if self.as_json else f"{what.capitalize()}: {count:,}")

@@ -1,0 +1,39 @@
+"""`kafka-retry status` and `doctor`."""
+
+from dataclasses import asdict
+
+import typer
+
+from kafka_retry.cli.options import Json, Target
+
+
+def status(target: Target, as_json: Json = False) -> None:
+    """Show the backlog of each tier, workers, dead letters, breakers and overrides."""
+    from kafka_retry.cli import output
+    from kafka_retry.operate.status import status
+
+    found = asdict(status(target.settings()))
+    if as_json:
+        output.print_json([found])
+        return
+    tiers = [
+        tier | {"oldest_overdue": f"{tier['oldest_overdue']:,.1f}s" if tier["overdue"] else None}
+        for tier in found["tiers"]
+    ]
+    output.print_records(tiers, ("topic", "waiting", "overdue", "oldest_overdue"), False, " ")
+    counts = {name: found[name] for name in ("dead_letters", "sinks", "sink_lag")}
+    output.print_fields({"workers": len(found["workers"])} | counts)
+    for part in "workers", "open_breakers", "overrides":
+        if rows := found[part]:
+            typer.echo(f"\n{output.heading(part)}")
+            output.print_records(rows, list(rows[0]), False)
+
+
+def doctor(target: Target, as_json: Json = False) -> None:
+    """Check connection, permissions, topics, clock and database. Exits with 1 on an error."""
+    from kafka_retry.cli import output
+    from kafka_retry.operate.doctor import examine
+
+    findings = [asdict(finding) for finding in examine(target.settings())]
+    output.print_records(findings, ("check", "level", "text", "fix"), as_json, clip=False)
+    raise typer.Exit(any(finding["level"] == "error" for finding in findings))

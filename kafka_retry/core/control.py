@@ -1,0 +1,73 @@
+"""What operators have ordered: live settings, pauses and fences. It mirrors the control topic."""
+
+from collections.abc import Iterable
+from typing import Any, Final, NamedTuple
+
+from kafka_retry.core.event import Event
+
+# An entry's key is its kind and what it is about. An empty handler, lane or key means all.
+GROUP: Final = "group"  # (): the worker group's id
+CONFIG: Final = "config"  # (handler, field): text
+PAUSE: Final = "pause"  # (handler, lane)
+CANCEL_TASK: Final = "cancel-task"  # (task id)
+CANCEL: Final = "cancel"  # (handler, key): its tasks that were stored by the entry's time
+SUPERSEDE: Final = "supersede"  # (task id): its generations up to this one
+CHANGE: Final = "change"  # (an id): what somebody did, in words
+BREAKERS: Final = "breakers"  # (worker): its open ones, as [handler, lane] pairs
+
+FENCES = CANCEL_TASK, CANCEL, SUPERSEDE
+
+Key = tuple[str, ...]
+
+
+class Entry(NamedTuple):
+    value: Any
+    by: str
+    at: float  # by the broker's clock
+
+
+class Control:
+    def __init__(self) -> None:
+        self.has_fences = False
+        self._kinds: dict[str, dict[Key, Entry]] = {}
+
+    def apply(self, key: Key, entry: Entry | None) -> None:
+        entries = self._kinds.setdefault(key[0], {})
+        if entry:
+            entries[key[1:]] = entry
+        else:
+            entries.pop(key[1:], None)
+        self.has_fences = any(map(self._kinds.get, FENCES))
+
+    def all(self, kind: str) -> dict[Key, Entry]:
+        return self._kinds.get(kind, {})
+
+    def overrides(self, handler: str) -> dict[str, str]:
+        """A handler's live settings, which win over its namespace's."""
+        entries = self.all(CONFIG).items()
+        return {
+            key[-1]: entry.value
+            for scope in ("", handler)
+            for key, entry in entries
+            if key[0] == scope
+        }
+
+    def is_paused(self, names: Iterable[str], lane: str) -> bool:
+        paused = self.all(PAUSE)
+        return any((name, where) in paused for name in names for where in ("", lane))
+
+    def canceller(self, task: Event, aliases: Iterable[str] = ()) -> Entry | None:
+        """The fence that cancels this task, if one does."""
+        if entry := self.all(CANCEL_TASK).get((task["task_id"],)):
+            return entry
+        fences = self.all(CANCEL)
+        for name in task["handler"], *aliases:
+            for key in "", task["key"]:
+                if (entry := fences.get((name, key))) and task["created_at"] <= entry.at:
+                    return entry
+        return None
+
+    def is_superseded(self, task: Event) -> bool:
+        """Whether a later copy of this task carries it on."""
+        entry = self.all(SUPERSEDE).get((task["task_id"],))
+        return entry is not None and task["generation"] <= entry.value

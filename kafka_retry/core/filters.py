@@ -1,0 +1,73 @@
+"""Which tasks an operation is about, and times as people type them."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime, time, timedelta
+
+from kafka_retry.core.durations import parse_duration
+from kafka_retry.core.errors import ConfigError
+from kafka_retry.core.event import Event
+
+_UNIT_WORDS = re.compile(r"(?<=[0-9 ])(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r|(d)ay)s?\b")
+_DAYS_BACK = {"today": 0, "yesterday": 1}
+
+
+@dataclass(frozen=True)
+class Filter:
+    handler: str | None = None
+    key: str | None = None
+    lane: str | None = None
+    task_ids: frozenset[str] = frozenset()
+    error: str | None = None  # a part of the error's type or text, or of the reason, in any case
+    since: float | None = None  # of the task's last change, which for a dead letter is its death
+    until: float | None = None
+    limit: int | None = None
+
+    def matches(self, event: Event) -> bool:
+        return (
+            self.handler in (None, event["handler"])
+            and self.key in (None, event["key"])
+            and self.lane in (None, event["lane"])
+            and (not self.task_ids or event["task_id"] in self.task_ids)
+            and (self.since is None or event["at"] >= self.since)
+            and (self.until is None or event["at"] < self.until)
+            and (not self.error or self.error.lower() in _error_text(event))
+        )
+
+
+def _error_text(event: Event) -> str:
+    return f"{event['error_type']}: {event['error_message']}\n{event['reason']}".lower()
+
+
+def parse_time(text: str, now: datetime) -> float:
+    """`2h`, `90 minutes ago`, `03:15`, `yesterday 23:00`, or ISO 8601.
+
+    `now` is naive and local, as is any time that names no offset.
+    """
+    typed = " ".join(text.lower().split())
+    day, _, clock = typed.partition(" ")
+    try:
+        if typed == "now":
+            return now.timestamp()
+        if day in _DAYS_BACK:
+            date = now.date() - timedelta(_DAYS_BACK[day])
+            return datetime.combine(date, _clock(clock or "0:00")).timestamp()
+        if re.fullmatch(r"[0-9]{1,2}:[0-9:]+", typed):  # the last time that the clock showed it
+            today = datetime.combine(now.date(), _clock(typed))
+            return (today if today <= now else today - timedelta(1)).timestamp()
+        if re.match(r"[0-9]{4}-", typed):
+            iso = re.sub(r" ?(UTC|GMT)$| (?=[+-])", lambda m: "Z" if m[1] else "", typed.upper())
+            return datetime.fromisoformat(iso).timestamp()
+        short = _UNIT_WORDS.sub(lambda m: m[m.lastindex or 0], typed.removesuffix(" ago"))
+        weeks = re.fullmatch(r"([0-9]{1,2}) ?w(eeks?)?", short)
+        return now.timestamp() - parse_duration(
+            f"{7 * int(weeks[1])}d" if weeks else short.lstrip("-")
+        )
+    except (ValueError, OverflowError):
+        raise ConfigError(
+            f"{text!r:.60} is not a time: write it as in 2h, 03:15, yesterday or 2027-01-31 03:15"
+        ) from None
+
+
+def _clock(text: str) -> time:
+    return time.fromisoformat(text if text[2:3] == ":" else f"0{text}")

@@ -1,0 +1,115 @@
+"""Live settings and pauses, and the record of who changed what."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from datetime import UTC, datetime
+from typing import Any
+
+from kafka_retry.core.control import CHANGE, CONFIG, PAUSE, Control
+from kafka_retry.core.overrides import check_field, parse_override
+from kafka_retry.core.rules import parse_rule
+from kafka_retry.handlers.options import check_name
+from kafka_retry.kafka import clients
+from kafka_retry.kafka.control import read_control
+from kafka_retry.kafka.publisher import KafkaPublisher, publish_all
+from kafka_retry.operate import this_user
+from kafka_retry.settings import Settings
+from kafka_retry.wire.entries import put, remove
+from kafka_retry.wire.ids import new_id
+from kafka_retry.wire.records import Write
+
+
+def current(settings: Settings) -> Control:
+    with clients.admin(settings) as admin:
+        return read_control(admin, settings)
+
+
+def set_values(
+    settings: Settings, handler: str | None, values: Mapping[str, str], actor: str | None = None
+) -> str:
+    """For a handler, or without one for the namespace. If any is invalid, none is published."""
+    texts = {field: text.strip() for field, text in values.items()}
+    if "rule" in texts:
+        texts["rule"] = parse_rule(texts["rule"], settings.timezone).text
+    for field, text in texts.items():
+        parse_override(field, text)
+    texts |= {field: texts[field].lower() for field in ("enabled", "retries") if field in texts}
+    who, scope = actor or this_user(), _scope(handler)
+    writes = [
+        put(settings.topics, (CONFIG, scope, field), text, who) for field, text in texts.items()
+    ]
+    what = ", ".join(f"{field}={text}" for field, text in texts.items())
+    return order(settings, writes, scope, f"set {what}", who)
+
+
+def unset(
+    settings: Settings, handler: str | None, fields: list[str], actor: str | None = None
+) -> str:
+    for field in fields:
+        check_field(field)
+    writes = [remove(settings.topics, (CONFIG, _scope(handler), field)) for field in fields]
+    return order(settings, writes, _scope(handler), f"unset {', '.join(fields)}", actor)
+
+
+def pause(settings: Settings, handler: str, lane: str = "", actor: str | None = None) -> str:
+    write = put(settings.topics, (PAUSE, _scope(handler), lane), True, actor or this_user())
+    return order(settings, [write], handler, f"paused lane {lane}" if lane else "paused", actor)
+
+
+def resume(settings: Settings, handler: str, lane: str = "", actor: str | None = None) -> str:
+    write = remove(settings.topics, (PAUSE, _scope(handler), lane))
+    return order(settings, [write], handler, f"resumed lane {lane}" if lane else "resumed", actor)
+
+
+def order(
+    settings: Settings, writes: Iterable[Write], handler: str, what: str, actor: str | None
+) -> str:
+    """Publish entries, after the record of them. Returns that record in words."""
+    change = {"handler": handler, "what": what}
+    record = put(settings.topics, (CHANGE, new_id()), change, actor or this_user())
+    with closing(KafkaPublisher(settings)) as publisher:
+        publish_all(publisher, [record, *writes])
+    return f"{handler or settings.namespace}: {what}"
+
+
+def overrides(control: Control) -> list[dict[str, Any]]:
+    """The live settings and pauses that are in force."""
+    settings = [(handler, field, e.value, e) for (handler, field), e in control.all(CONFIG).items()]
+    pauses = [
+        (handler, "paused", f"lane {lane}" if lane else "yes", entry)
+        for (handler, lane), entry in control.all(PAUSE).items()
+    ]
+    return [
+        {
+            "handler": handler or None,
+            "setting": field,
+            "value": value,
+            "by": e.by,
+            "at": _when(e.at),
+        }
+        for handler, field, value, e in sorted(settings + pauses)
+    ]
+
+
+def changes(control: Control) -> list[dict[str, Any]]:
+    """The newest first."""
+    entries = sorted(control.all(CHANGE).values(), key=lambda entry: -entry.at)
+    return [
+        {
+            "at": _when(e.at),
+            "by": e.by,
+            "handler": e.value["handler"] or None,
+            "what": e.value["what"],
+        }
+        for e in entries
+    ]
+
+
+def _scope(handler: str | None) -> str:
+    if handler is not None:
+        check_name(handler)
+    return handler or ""
+
+
+def _when(time: float) -> datetime:
+    return datetime.fromtimestamp(time, UTC)

@@ -1,0 +1,105 @@
+"""Checks a deployment from where it is run, and says how to fix what is wrong."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from confluent_kafka import KafkaError, KafkaException, Message, TopicCollection
+from confluent_kafka.admin import AclOperation, AdminClient
+
+from kafka_retry.core.errors import ConfigError, Unavailable
+from kafka_retry.db import database
+from kafka_retry.kafka import clients, topics
+from kafka_retry.kafka.channel import produce
+from kafka_retry.kafka.clients import REQUEST_TIMEOUT
+from kafka_retry.settings import Settings
+from kafka_retry.wire.entries import remove
+
+_TOLERABLE_SKEW = 1.0
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    level: Literal["ok", "warning", "error"]
+    text: str
+    fix: str = ""
+
+
+def examine(settings: Settings) -> Iterator[Finding]:
+    try:
+        with clients.admin(settings) as admin:
+            brokers = len(admin.list_topics(timeout=REQUEST_TIMEOUT / 2).brokers)
+            yield Finding("connection", "ok", f"brokers at {settings.bootstrap_servers}: {brokers}")
+            configs = topics.read_configs(admin, settings)
+            yield from _topics(configs, settings)
+            yield from _permissions(admin, list(configs), settings)
+            if settings.topics.control in configs:
+                yield _clock(settings)
+    except Unavailable as error:
+        yield Finding("connection", "error", str(error), "check bootstrap_servers and `kafka`")
+    yield _database(settings)
+
+
+def _topics(configs: topics.Configs, settings: Settings) -> Iterator[Finding]:
+    problems = list(topics.check(configs, settings))
+    for problem in problems:
+        text, _, fix = str(problem).partition("; ")
+        yield Finding("topics", "error" if problem.loses_tasks else "warning", text, fix)
+    if not problems:
+        yield Finding("topics", "ok", f"all {len(configs)} are as they should be")
+
+
+def _permissions(admin: AdminClient, names: list[str], settings: Settings) -> Iterator[Finding]:
+    if not names:
+        return
+    answers = admin.describe_topics(
+        TopicCollection(names), include_authorized_operations=True, request_timeout=REQUEST_TIMEOUT
+    )
+    needed = {AclOperation.READ: "Read", AclOperation.WRITE: "Write"}
+    allowed = {name: answer.result().authorized_operations for name, answer in answers.items()}
+    findings = [
+        Finding("permissions", "warning", f"no {word} on {', '.join(denied)}", _GRANT)
+        for operation, word in needed.items()
+        if (denied := sorted(name for name in names if operation not in allowed[name]))
+    ]
+    if settings.trim and AclOperation.DELETE not in allowed.get(settings.topics.inbox, ()):
+        fix = "grant workers Delete, or set `retention` and trim = false"
+        findings.append(Finding("permissions", "warning", "settled records cannot be trimmed", fix))
+    yield from findings or [Finding("permissions", "ok", "this user may read, write and trim")]
+
+
+_GRANT = "grant what `kafka-retry topics acls` lists for this user's role"
+
+
+def _clock(settings: Settings) -> Finding:
+    reports: list[tuple[KafkaError | None, Message]] = []
+    producer = clients.producer(settings, {"linger.ms": 0})
+    try:
+        for _ in range(2):  # the first also connects, which would blur the reading
+            sent_at = time.time()
+            produce(producer, remove(settings.topics, ("clock",)), lambda *r: reports.append(r))
+            if producer.flush(REQUEST_TIMEOUT) or reports[-1][0]:
+                raise KafkaException(reports[-1][0] if reports else "no acknowledgement")
+    except KafkaException as error:
+        return Finding("clock", "warning", f"it cannot be read: {clients.describe(error)}", _GRANT)
+    ahead = (sent_at + time.time()) / 2 - reports[-1][1].timestamp()[1] / 1000
+    text = f"{abs(ahead):.3f} s {'ahead of' if ahead > 0 else 'behind'} the broker's"
+    if abs(ahead) > _TOLERABLE_SKEW:
+        return Finding("clock", "warning", text, "run NTP on callers, workers and brokers")
+    return Finding("clock", "ok", text)
+
+
+def _database(settings: Settings) -> Finding:
+    try:
+        engine = database.connect(settings.database_url)
+        with database.transaction(engine) as connection:
+            found, wanted = database.revisions(connection)
+        engine.dispose()
+    except (ConfigError, Unavailable) as error:
+        return Finding("database", "error", str(error), "check database_url")
+    if found == wanted:
+        return Finding("database", "ok", f"{engine.name}, with the current schema")
+    text = f"its schema is version {found}, not {wanted}" if found else "it has no tables of ours"
+    return Finding("database", "warning", text, "run the newest `kafka-retry sink`")

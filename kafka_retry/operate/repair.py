@@ -1,0 +1,93 @@
+"""An exported file of dead letters, in which an operator has edited the arguments."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from kafka_retry.core.errors import ConfigError
+from kafka_retry.core.event import MAX_ARGUMENT_BYTES, Event
+from kafka_retry.handlers.secrets import MASK, Stored, to_json
+
+
+class _Line(NamedTuple):
+    number: int
+    generation: int | None
+    handler: str | None
+    arguments: str | None  # as text, which takes much less memory
+
+
+class Repairs:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lines: dict[str, _Line] = {}
+        try:
+            with path.open("rb") as file:
+                encoding = json.detect_encoding(file.read(4))
+            with path.open(encoding=encoding) as text:
+                for number, line in enumerate(text, 1):
+                    if line.strip():
+                        self._add(number, line)
+        except (OSError, UnicodeError) as error:
+            raise ConfigError(f"cannot read {path}: {error}") from None
+        if not self._lines:
+            raise ConfigError(f"{path} holds no dead letters")
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def has(self, dead: Event) -> bool:
+        """Not if the task has died again since, so that running a file twice sends it once."""
+        line = self._lines.get(dead["task_id"])
+        return line is not None and line.generation in (None, dead["generation"])
+
+    def apply(self, dead: Event) -> Event:
+        line = self._lines[dead["task_id"]]
+        if line.handler not in (None, dead["handler"]):
+            raise self._error(line.number, "only the arguments can be changed, not the handler")
+        if line.arguments is None:
+            return dead
+        if not dead["arguments"]:
+            raise self._error(line.number, "this record is not an event, so it has no arguments")
+        shown = json.loads(line.arguments)
+        if _parses_as(dead["arguments"], line.arguments):
+            return dead
+        stored = Stored(dead["arguments"], dead["secrets"]).edited(shown)
+        if json.dumps(MASK) in stored.whole():
+            raise self._error(line.number, f"{MASK} stands where the dead letter has no secret")
+        if sum(len(part.encode()) for part in stored) > MAX_ARGUMENT_BYTES:
+            raise self._error(line.number, f"the arguments pass {MAX_ARGUMENT_BYTES:,} bytes")
+        return dead | {"arguments": stored.arguments, "secrets": stored.secrets}
+
+    def _add(self, number: int, text: str) -> None:
+        try:
+            record: Any = json.loads(text)
+            arguments = record.get("arguments")
+            stored = None if arguments is None else to_json(arguments).encode().decode()
+        except (ValueError, RecursionError) as error:
+            raise self._error(number, f"it is not JSON: {getattr(error, 'msg', error)}") from None
+        except AttributeError:
+            raise self._error(number, "each line must be one JSON object") from None
+        try:
+            task_id = str(UUID(record["task_id"].strip()))
+        except (KeyError, ValueError, AttributeError):
+            raise self._error(number, "task_id must be the task's UUID") from None
+        if "arguments" not in record or not isinstance(arguments, dict | None):
+            raise self._error(number, "arguments must be a JSON object")
+        if not isinstance(record.get("generation"), int | None):
+            raise self._error(number, "generation must be a whole number")
+        if task_id in self._lines:
+            raise self._error(number, f"line {self._lines[task_id].number} has the same task")
+        self._lines[task_id] = _Line(
+            number, record.get("generation"), record.get("handler"), stored
+        )
+
+    def _error(self, number: int, text: str) -> ConfigError:
+        return ConfigError(f"{self._path}, line {number}: {text}")
+
+
+def _parses_as(stored: str, edited: str) -> bool:
+    try:
+        return to_json(json.loads(stored)) == edited
+    except ValueError:
+        return False

@@ -1,0 +1,33 @@
+"""Entries of the control topic, whose keys and values are JSON."""
+
+import json
+from typing import Any
+
+from kafka_retry.core.control import SUPERSEDE, Entry, Key
+from kafka_retry.core.tiers import Topics
+from kafka_retry.wire.records import Write
+
+Change = tuple[Key, Entry | None]
+
+
+def put(topics: Topics, key: Key, value: Any, by: str) -> Write:
+    entry = json.dumps({"value": value, "by": by}).encode()
+    return Write(topics.control, entry, json.dumps(key).encode())
+
+
+def remove(topics: Topics, key: Key) -> Write:
+    return Write(topics.control, None, json.dumps(key).encode())
+
+
+def read_entry(key: bytes | None, value: bytes | None, at: float) -> Change | None:
+    """None for a record that is not an entry, which must not stop a worker."""
+    try:
+        kind, *about = json.loads(key or b"")
+        name = tuple(map(str, (kind, *about)))
+        if value is None:
+            return name, None
+        entry = json.loads(value)
+        meaning = int(entry["value"]) if kind == SUPERSEDE else entry["value"]
+        return name, Entry(meaning, str(entry["by"]), at)
+    except (ValueError, TypeError, KeyError):
+        return None

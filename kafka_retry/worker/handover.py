@@ -1,0 +1,47 @@
+"""A commit's metadata: all that one owner of a partition tells the next.
+
+Its three parts, between slashes, are the settled offsets, the poison watch's note, and the time up
+to which records may have run without a trace. Only an owner that is leaving knows that time.
+"""
+
+from dataclasses import replace
+
+from kafka_retry.core.offsets import Commit
+from kafka_retry.worker.intake import Intake
+from kafka_retry.worker.partition import Partition
+from kafka_retry.worker.poison import Watch
+
+
+def settled_part(commit: Commit) -> Commit:
+    return Commit(commit.offset, commit.metadata.partition("/")[0])
+
+
+class Handover:
+    def __init__(self, intake: Intake, watch: Watch) -> None:
+        self.worked_before = False  # by this group, so a partition with no commit has lost it
+        self._intake, self._watch = intake, watch
+
+    def assign(self, commits: dict[tuple[str, int], Commit], now: float) -> list[Partition]:
+        """Own these partitions. Each is to be read, unpaused, from its offsets' `position`."""
+        partitions = self._intake.assign({name: settled_part(c) for name, c in commits.items()})
+        for partition, commit in zip(partitions, commits.values(), strict=True):
+            _, note, doubt, *_ = f"{commit.metadata}//".split("/")
+            self._watch.inherit(partition, note, now)
+            if doubt.isdecimal():
+                partition.doubt_until = float(doubt)
+            elif note or self.worked_before:  # its owner died, or its commit was deleted
+                self.doubt(partition, now)
+        return partitions
+
+    def commit(self, partition: Partition, leaving: bool, now: float) -> Commit:
+        partition.changed = False
+        commit = partition.offsets.commit()
+        if leaving and (commit.dropped or partition.offsets.taken):
+            self.doubt(partition, now)
+        doubt = f"{partition.doubt_until:.0f}" if leaving else ""
+        parts = commit.metadata, self._watch.note(partition, leaving), doubt
+        return replace(commit, metadata="/".join(parts))
+
+    def doubt(self, partition: Partition, now: float) -> None:
+        """Whatever the partition holds by now may have run elsewhere."""
+        partition.doubt_until = now + self._intake.skew + 1

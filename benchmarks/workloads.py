@@ -3,13 +3,14 @@
 import subprocess
 import time
 import timeit
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from confluent_kafka import Producer
 
 from benchmarks import measure
 from benchmarks.contenders import Celery, Dramatiq, Ours, Spring, TunedSpring
 from benchmarks.stamps import PAYLOAD, Load
+from kafka_retry import Provided, Sensitive
 from kafka_retry.core.decide import bury
 from kafka_retry.core.event import new_task
 from kafka_retry.operate import config
@@ -142,6 +143,56 @@ def calls(kafka):
             yield kind.name, {"1 thread /s": one, "16 threads /s": many}
 
 
+def features(kafka):
+    """What each option adds: to a call that succeeds, and to a worker's attempts."""
+    options = {
+        "none": {},
+        "retry_if": {"retry_if": bool},
+        "local_rule and deadline": {"local_rule": "1ms", "deadline": "1h"},
+        "lane and breaker": {"lane": "item", "breaker": True},
+        "a provider": {},
+        "a secret": {},
+        "a listener and a hook": {},
+        "write_ahead": {"write_ahead": True},
+        "late_result": {"late_result": True},
+        "unique": {"unique": True},
+    }
+    for name, chosen in options.items():
+
+        def plain(item: int, payload: str) -> None: ...
+        def provided(item: int, payload: str, made: list = Provided()) -> None: ...
+        def secret(item: int, payload: Sensitive[str]) -> None: ...
+
+        with Ours(kafka, Load(1), tiers="1s") as ours:
+            app = ours.live.app
+            app.provide(list, list)
+            if "listener" in name:
+                app.listen("attempt")(id)
+                app.around()(nullcontext)
+            function = {"a provider": provided, "a secret": secret}.get(name, plain)
+            function = app.retry("h", key="item", **chosen)(function)
+            tasks = 500 if name in ("unique", "late_result") else 10_000
+            with function.batch() as batch:
+                for item in range(tasks):
+                    batch.submit(item, PAYLOAD)
+            cpu = time.process_time()
+            app.run_due()
+            cpu = time.process_time() - cpu
+            rate = measure.rate(lambda item, call=function: call(item, PAYLOAD), duration=0.4)
+            yield name, {"µs a call": 1e6 / rate, "µs of CPU an attempt": 1e6 * cpu / tasks}
+
+
+def relay(kafka):
+    tasks = 50_000
+    with PostgreSQL() as server, Ours(kafka, Load(1), outbox_url=server.new_database()) as ours:
+        with ours.live.app.sender.fallback.engine().begin() as connection:
+            ours.bulk(range(tasks), within=connection)
+        process = ours.spawn(*COMMAND, "relay", "--metrics-port=0")
+        process.wait_for("the outbox is ready")
+        took = measure.seconds(lambda: until(lambda: process.metric("relayed_total") >= 2 * tasks))
+        yield Ours.name, {"tasks/s": tasks / took}
+
+
 def fill_dead_letters(ours, letters):
     for start in range(0, letters, 5000):
         now = time.time()
@@ -207,6 +258,8 @@ WORKLOADS = [
     lateness_5000_random,
     million_waiting,
     calls,
+    features,
+    relay,
     million_dead_letters,
     rate_limited_neighbour,
     start_up,

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from kafka_retry.calling.decorator import decorate
+from kafka_retry.calling.lease import late_result
 from kafka_retry.calling.sender import Sender, off_loop
 from kafka_retry.calling.submit import Retrying, Schedule
 from kafka_retry.core.attempt import Attempt
@@ -149,10 +150,11 @@ class RetryApp:
         delay: Duration | None = None,
         at: datetime | None = None,
         rule: str | None = None,
+        within: object = None,
     ) -> str:
         """Submit a task for a handler that this process need not import. Returns its id."""
-        task = self._task(name, arguments, key, Schedule.of(self.sender, delay, at, rule))
-        self.sender.send([task])
+        schedule = Schedule.of(self.sender, delay, at, rule, within)
+        schedule.store(self.sender, [task := self._task(name, arguments, key, schedule)])
         return task["task_id"]
 
     async def asend(
@@ -164,10 +166,13 @@ class RetryApp:
         delay: Duration | None = None,
         at: datetime | None = None,
         rule: str | None = None,
+        within: object = None,
     ) -> str:
         """As `send`, without blocking the event loop."""
-        task = self._task(name, arguments, key, Schedule.of(self.sender, delay, at, rule))
-        await off_loop(self.sender.send, [task])
+        schedule = Schedule.of(self.sender, delay, at, rule, within)
+        await schedule.store_async(
+            self.sender, [task := self._task(name, arguments, key, schedule)]
+        )
         return task["task_id"]
 
     def cancel(self, name: str, key: object) -> None:
@@ -180,6 +185,18 @@ class RetryApp:
     async def acancel(self, name: str, key: object) -> None:
         """As `cancel`, without blocking the event loop."""
         await off_loop(self.sender.cancel, name, _fence_key(name, key), "")
+
+    def resolve(self, token: str, error: BaseException | str | None = None) -> None:
+        """Report a late result: success, or with `error` a failure.
+
+        `RetryAfter` and `GiveUp` mean what they do in a handler. Raises `Unavailable` if the
+        result is not stored.
+        """
+        self.sender.deliver([late_result(self.sender, token, error)], [], None)
+
+    async def aresolve(self, token: str, error: BaseException | str | None = None) -> None:
+        """As `resolve`, without blocking the event loop."""
+        await off_loop(self.sender.deliver, [late_result(self.sender, token, error)], [])
 
     def run_due(self) -> int:
         """Run the tasks that are due now, and return the number of attempts made."""

@@ -113,6 +113,8 @@ class Settings(BaseModel):
     )
     database_url: str = Field(default="sqlite:///kafka-retry.db", repr=False)
 
+    outbox_url: str | None = Field(default=None, repr=False)
+
     rule: str = "10s,30s,1m,5m,15m,1h"
     timezone: Annotated[str, AfterValidator(lambda name: parse_zone(name).key)] | None = None
     timeout: Period = _default("5m")

@@ -8,6 +8,7 @@ from kafka_retry import RetryApp
 from kafka_retry.embedded import EmbeddedKafka
 from tests.support.databases import MariaDB, PostgreSQL
 from tests.support.deployment import Deployment
+from tests.support.pipeline import it  # noqa: F401
 
 settings.register_profile("no deadline", deadline=None)
 settings.load_profile("no deadline")

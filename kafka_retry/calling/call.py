@@ -2,10 +2,12 @@
 
 from typing import Any
 
+from kafka_retry.calling.lease import Lease
 from kafka_retry.calling.nesting import Failure, Frame
 from kafka_retry.calling.sender import Sender
 from kafka_retry.core.decide import Outcome, decide
-from kafka_retry.core.event import CALLER, DEAD, NOT_RETRYABLE, RETRYING, SUCCEEDED, Event
+from kafka_retry.core.errors import Unavailable
+from kafka_retry.core.event import CALLER, DEAD, NOT_RETRYABLE, RETRYING, SUCCEEDED, UNKNOWN, Event
 from kafka_retry.handlers.arguments import Unstorable
 from kafka_retry.handlers.diagnostics import FailedResult, host
 from kafka_retry.handlers.handler import Handler
@@ -13,6 +15,7 @@ from kafka_retry.handlers.secrets import Stored
 from kafka_retry.handlers.signature import Args, Kwargs
 from kafka_retry.handlers.values import Refused
 from kafka_retry.observe import tracing
+from kafka_retry.observe.logs import log
 from kafka_retry.wire.ids import new_id
 
 
@@ -25,6 +28,7 @@ class Call(Frame):
         "_earlier",
         "_error",
         "_failure",
+        "_lease",
         "_pending",
         "_result",
         "_sender",
@@ -43,13 +47,25 @@ class Call(Frame):
         self._error: BaseException | None = None
         self._failure: Failure | None = None
         self._why_not = ""
+        self._lease: Lease | None = None
         self._started_at = sender.clock()
-        self.open_span()
 
     @property
     def key(self) -> str | None:
         """Worked out only if it is asked for, which a call that succeeds seldom does."""
         return self._declared.key_of(self._declared.signature.bind(*self._captured)) or None
+
+    def take_lease(self, began: float | None = None) -> None:
+        """Store the call before it runs. If that fails, it does not run."""
+        handler, task = self._declared, self._task()
+        try:
+            if self._why_not:
+                raise Unavailable(self._why_not)
+            if task:
+                self._lease = Lease(self._sender, handler, task, CALLER, began)
+                self.token = str(self._lease.token) if handler.late_result else None
+        except Unavailable as error:
+            raise self._sender.refusal(handler.name, str(error), [self.task_id]) from None
 
     def returned(self, result: Any) -> float | None:
         self._result = result
@@ -59,7 +75,7 @@ class Call(Frame):
         self.close_span(None)
         self._error = self._failure = None
         if self._earlier:
-            outcome = Outcome(SUCCEEDED, new_id(), host(), self._started_at)
+            outcome = self._success()
             self._end_locally(
                 decide(self._earlier[-1], outcome, handler.policy, self._sender.clock())
             )
@@ -70,7 +86,8 @@ class Call(Frame):
         self._error, self._failure = error, None
         name = handler.classify(error)
         # An error that is not retried makes no task, so it is described only for listeners.
-        unheard = name == NOT_RETRYABLE and not (self._earlier or handler.extensions.listeners)
+        wanted = self._earlier or self._lease or handler.extensions.listeners
+        unheard = name == NOT_RETRYABLE and not wanted
         task = None if unheard else self._task()
         self.close_span(error)
         if task is None:
@@ -78,9 +95,20 @@ class Call(Frame):
         outcome = handler.outcome_of(error, name, task, self._started_at)
         final = decide(task | {"step": 0}, outcome, handler.policy, now)
         final["actor"] = CALLER
+        if self._lease:
+            self._failure = Failure(
+                self._sender, handler, error, final, "", [], (self._lease, outcome)
+            )
+            if not isinstance(error, Exception):  # cut short, so nobody knows how far it got
+                outcome.name = UNKNOWN
+                self._failure.event = decide(task, outcome, handler.policy, now)
+            elif name == NOT_RETRYABLE:
+                self._failure.dropped_because = "its error went to the caller"
         if name == NOT_RETRYABLE and not self._earlier:
             if isinstance(error, Exception):
                 handler.extensions.tell(handler.name, final | {"task_id": "", "reason": ""})
+            return None
+        if self._lease:
             return None
         event = None if self._why_not else final
         self._failure = Failure(self._sender, handler, error, event, self._why_not, self._earlier)
@@ -109,13 +137,39 @@ class Call(Frame):
         """What to store, now that the call is over."""
         if not (own := self._failure):
             return self.to_store()
-        covered_by = own.error if own.event else None
+        covered_by = own.error if own.event and not own.dropped_because else None
         if suppress and self._error is own.error and not isinstance(own.error, FailedResult):
-            passes_through = own.event is not None and own.event["outcome"] == NOT_RETRYABLE
+            passes_through = own.event is not None and own.event["outcome"] in (
+                NOT_RETRYABLE,
+                UNKNOWN,
+            )
             if not passes_through:
-                self._error = self._result = None
+                self._error, self._result = FailedResult(None, True), None
                 return [*self.to_store(covered_by), own]
         return self.to_store(covered_by, own)
+
+    def must_wait_for_last_words(self) -> bool:
+        """For a call that succeeded. What can be said without waiting is said here."""
+        handler = self._declared
+        if self._error is not None or self._failure or not (self._lease or handler.unique):
+            return False
+        if self._lease and (
+            handler.late_result or self._lease.end_without_waiting(self._success())
+        ):
+            self._lease = None
+        return bool(self._lease or handler.unique)
+
+    def last_words(self, began: float | None = None) -> None:
+        if self._lease:
+            self._lease.end(self._success(), began=began)
+        if self._declared.unique and (key := self.key):
+            try:
+                self._sender.cancel(self.handler, key, "a later call succeeded", began)
+            except Unavailable as error:
+                log.error("open tasks of %s, key %r, were not closed: %s", self.handler, key, error)
+
+    def _success(self) -> Outcome:
+        return Outcome(SUCCEEDED, new_id(), host(), self._started_at)
 
     def result(self) -> Any:
         error, self._error, self._failure = self._error, None, None  # or they would be a cycle

@@ -21,7 +21,11 @@ def decorate(sender: Sender, handler: Handler, suppress: bool) -> Callable[..., 
             sender.live.start()
         if not handler.enabled:
             return run(handler, switched_off, args, kwargs)
-        with Call(sender, handler, args, kwargs) as call:
+        call = Call(sender, handler, args, kwargs)
+        if handler.is_leased:
+            call.take_lease()
+        with call:
+            call.open_span()
             while True:
                 try:
                     pause = call.returned(run(handler, call, call.args, call.kwargs))
@@ -35,6 +39,8 @@ def decorate(sender: Sender, handler: Handler, suppress: bool) -> Callable[..., 
                     call.interrupted(error)
                     break
                 call.again()
+        if call.must_wait_for_last_words():
+            call.last_words()
         if failures := call.finish(suppress):
             store(failures)
         return call.result()
@@ -44,7 +50,11 @@ def decorate(sender: Sender, handler: Handler, suppress: bool) -> Callable[..., 
             sender.live.start()
         if not handler.enabled:
             return await run_async(handler, switched_off, args, kwargs)
-        with Call(sender, handler, args, kwargs) as call:
+        call = Call(sender, handler, args, kwargs)
+        if handler.is_leased:
+            await off_loop(call.take_lease)
+        with call:
+            call.open_span()
             while True:
                 try:
                     pause = call.returned(await run_async(handler, call, call.args, call.kwargs))
@@ -58,6 +68,8 @@ def decorate(sender: Sender, handler: Handler, suppress: bool) -> Callable[..., 
                     call.interrupted(error)
                     break
                 call.again()
+        if call.must_wait_for_last_words():
+            await off_loop(call.last_words)
         if failures := call.finish(suppress):
             await off_loop(store, failures)
         return call.result()

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Self
 
+from kafka_retry.calling.lease import Lease
 from kafka_retry.calling.sender import Sender
 from kafka_retry.core.attempt import running
+from kafka_retry.core.decide import Outcome
 from kafka_retry.core.errors import NotScheduled, mark
 from kafka_retry.core.event import DEAD, Event
 from kafka_retry.handlers.attempt import Run
@@ -24,6 +26,9 @@ class Failure:
     event: Event | None  # none if the arguments cannot be stored
     why_not: str
     earlier: list[Event]  # its attempts that were retried locally
+    # Of a call that was stored before it ran, so that only its result is left to write.
+    leased: tuple[Lease, Outcome] | None = None
+    dropped_because: str = ""
 
 
 class Frame(Run):
@@ -39,6 +44,7 @@ class Frame(Run):
     def __init__(self, task_id: str, handler: str, number: int, is_retry: bool, key: str) -> None:
         self.task_id, self.handler, self.number = task_id, handler, number
         self.is_retry, self._key = is_retry, key
+        self.token = None
         self._kept: list[Failure] = []
         self._ended = self.preparing = False
         self._span: tracing.Span | None = None
@@ -83,7 +89,12 @@ class Frame(Run):
 
     def drop_covered(self, error: BaseException) -> None:
         """This attempt is retried for `error`, which takes care of the failures that led to it."""
-        self._kept += [kept for kept in self._take_kept() if not led_to(kept.error, error)]
+        for kept in self._take_kept():
+            covered = led_to(kept.error, error)
+            if covered and kept.leased:
+                kept.dropped_because = f"the task of {self.handler} covers it"
+            if kept.leased or not covered:
+                self._kept.append(kept)
 
     def _take_kept(self) -> list[Failure]:
         taken = []
@@ -97,6 +108,13 @@ class Frame(Run):
 
 def store(failures: list[Failure], began: float | None = None) -> None:
     """Store all that can be stored, and then raise `NotScheduled` for the first that could not."""
+    for failure in failures:
+        if failure.leased:
+            lease, outcome = failure.leased
+            lease.end(outcome, failure.dropped_because, began)
+            if failure.event and not failure.dropped_because:
+                _mark(failure.error, failure.event)
+    failures = [failure for failure in failures if not failure.leased]
     refused = [
         (failure.sender.refusal(failure.handler.name, failure.why_not), failure.error)
         for failure in failures
@@ -113,9 +131,16 @@ def store(failures: list[Failure], began: float | None = None) -> None:
             refused.append((refusal, stored[0][0].error))
             continue
         for failure, event in stored:
-            fate = "is a dead letter" if event["kind"] == DEAD else "will be retried"
-            note = f"kafka-retry: {event['handler']} {fate} as task {event['task_id']}"
-            mark(failure.error, event["task_id"], note)
+            _mark(failure.error, event)
             failure.handler.report(event)
     if refused:
         raise refused[0][0] from refused[0][1]
+
+
+def _mark(error: BaseException, event: Event) -> None:
+    fate = "is a dead letter" if event["kind"] == DEAD else "will be retried"
+    mark(
+        error,
+        event["task_id"],
+        f"kafka-retry: {event['handler']} {fate} as task {event['task_id']}",
+    )

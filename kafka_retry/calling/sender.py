@@ -6,8 +6,10 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from typing import Any, TypeVar
 
+from kafka_retry.calling.fallback import Fallback, outbox_rows
 from kafka_retry.calling.live import LiveSettings
 from kafka_retry.core.control import CANCEL
 from kafka_retry.core.errors import NotScheduled, Unavailable
@@ -19,85 +21,135 @@ from kafka_retry.observe.metrics import NOT_SCHEDULED
 from kafka_retry.settings import Settings
 from kafka_retry.wire.codec import encode
 from kafka_retry.wire.entries import put
+from kafka_retry.wire.headers import DUE_AT, write_time
 from kafka_retry.wire.records import Write, history_write, writes_for
+
+T = TypeVar("T")
 
 
 class Sender:
-    """The testing helper swaps its publisher, its clock and its sleeps."""
+    """The testing helper swaps its publisher, its clock and its sleeps.
+
+    Wherever a method takes `began`, the publish timeout counts from that monotonic time.
+    """
 
     def __init__(self, settings: Settings, handlers: Mapping[str, Handler]) -> None:
-        self.settings, self._handlers = settings, handlers
-        self.live = LiveSettings(settings, handlers)
-        self.publisher: Publisher = KafkaPublisher(settings)
+        self._handlers = handlers
         self.clock: Callable[[], float] = time.time
         self.sleep: Callable[[float], None] = time.sleep
         self.sleep_async: Callable[[float], Awaitable[None]] = asyncio.sleep
+        self._use(settings)
 
     def configure(self, settings: Settings) -> None:
         self.close()
-        self.live = LiveSettings(settings, self._handlers)
-        self.settings, self.publisher = settings, KafkaPublisher(settings)
+        self._use(settings)
 
     def close(self) -> None:
         self.live.close()
         self.publisher.close()
 
-    def cancel(self, handler: str, key: str, reason: str, began: float | None = None) -> None:
-        """Fence the tasks with this key that Kafka has stored so far."""
-        fence = put(self.settings.topics, (CANCEL, handler, key), reason, host())
-        self.publisher.publish([fence], (began or time.monotonic()) + self.settings.publish_timeout)
-        self.sleep(
-            0.002
-        )  # the broker counts milliseconds, and the caller's next task must be later
-
     def send(
         self, events: Sequence[Event], began: float | None = None, earlier: Sequence[Event] = ()
     ) -> None:
-        """Return once Kafka has the tasks, and the history of their `earlier` attempts.
+        """Return once the tasks are stored, and the history of their `earlier` attempts."""
+        awaited, history = self._writes(events)
+        try:
+            self.deliver(awaited + self.history(earlier), history, began)
+        except Unavailable as error:
+            ids = [event["task_id"] for event in events]
+            raise self.refusal(events[0]["handler"], str(error), ids) from None
 
-        The timeout counts from the monotonic time `began`.
-        """
+    def rows(self, events: Sequence[Event]) -> list[dict[str, Any]]:
+        """The same, for the outbox in a caller's own transaction."""
+        awaited, history = self._writes(events)
+        return outbox_rows(self.settings, awaited + history, self.clock())
+
+    def deliver(
+        self,
+        awaited: list[Write],
+        later: list[Write],
+        began: float | None,
+        detour: bool = False,
+        in_outbox: list[Write] | None = None,
+    ) -> bool:
+        """Store writes in Kafka, or else or with `detour` in the outbox. True for the outbox."""
         self.live.start()
+        fallback = self.fallback
+        if not (fallback and (detour or fallback.kafka_is_down(self.publisher))):
+            try:
+                self.publisher.publish(awaited, self.deadline(began))
+                self.publisher.publish_later(later)
+                return False
+            except Unavailable as error:
+                if not fallback:
+                    raise Unavailable(f"Kafka did not confirm the write to {error}") from None
+                fallback.kafka_failed(error)
+        try:
+            fallback.keep(in_outbox or awaited + later, self.clock())
+        except Unavailable as error:
+            raise Unavailable(f"Kafka is down, and so is the outbox: {error}") from None
+        return True
+
+    def cancel(self, handler: str, key: str, reason: str, began: float | None = None) -> None:
+        """Fence the tasks with this key that are stored so far."""
+        fence = partial(put, self.settings.topics, (CANCEL, handler, key), reason, host())
+        # From the outbox it reaches Kafka late, so there it says itself how far it goes.
+        self.deliver([fence()], [], began, in_outbox=[fence(self.clock())])
+        # The broker counts milliseconds, and the caller's next task must fall in a later one.
+        self.sleep(0.002)
+
+    def note(self, events: Sequence[Event]) -> None:
+        """History alone, without waiting: the call has succeeded, and must not fail for this."""
+        with suppress(Unavailable):
+            self.publisher.publish_later(self.history(events))
+
+    def history(self, events: Sequence[Event]) -> list[Write]:
+        return [history_write(event, encode(event), self.settings.topics) for event in events]
+
+    def deadline(self, began: float | None) -> float:
+        return (began or time.monotonic()) + self.settings.publish_timeout
+
+    def refusal(self, handler: str, why: str, task_ids: Sequence[str] = ()) -> NotScheduled:
+        NOT_SCHEDULED.labels(self.settings.namespace, handler).inc(len(task_ids) or 1)
+        return NotScheduled(f"{handler} is not scheduled: {why}", task_ids)
+
+    def _use(self, settings: Settings) -> None:
+        self.settings = settings
+        self.live = LiveSettings(settings, self._handlers)
+        self.publisher: Publisher = KafkaPublisher(settings)
+        self.fallback = Fallback(settings, settings.outbox_url) if settings.outbox_url else None
+
+    def _writes(self, events: Sequence[Event]) -> tuple[list[Write], list[Write]]:
+        """Those to wait for, and the history that a worker will write again."""
         topics, now = self.settings.topics, self.clock()
         awaited: list[Write] = []
         history: list[Write] = []
         for event in events:
             event["actor"] = CALLER
             task, record = writes_for(event, topics, now)
+            if event["kind"] == DEAD:  # which never reaches a worker
+                awaited += task, record
+                continue
+            if (
+                (handler := self._handlers.get(event["handler"]))
+                and handler.unique
+                and task.headers
+            ):
+                # So that a worker merges it at once, if another task is open.
+                task.topic, task.headers[DUE_AT] = topics.inbox, write_time(now)
             awaited.append(task)
-            # A worker will write the history again, unless the task never reaches one.
-            (awaited if event["kind"] == DEAD else history).append(record)
-        awaited += self._history(earlier)
-        deadline = (began or time.monotonic()) + self.settings.publish_timeout
-        try:
-            self.publisher.publish(awaited, deadline)
-        except Unavailable as error:
-            why = f"Kafka did not confirm the write to {error}"
-            raise self.refusal(events[0]["handler"], why, [e["task_id"] for e in events]) from None
-        self.publisher.publish_later(history)
-
-    def note(self, events: Sequence[Event]) -> None:
-        """History alone, without waiting: the call has succeeded, and must not fail for this."""
-        with suppress(Unavailable):
-            self.publisher.publish_later(self._history(events))
-
-    def _history(self, events: Sequence[Event]) -> list[Write]:
-        return [history_write(event, encode(event), self.settings.topics) for event in events]
-
-    def refusal(self, handler: str, why: str, task_ids: Sequence[str] = ()) -> NotScheduled:
-        NOT_SCHEDULED.labels(self.settings.namespace, handler).inc(len(task_ids) or 1)
-        return NotScheduled(f"{handler} is not scheduled: {why}", task_ids)
+            history.append(record)
+        return awaited, history
 
 
-async def off_loop(store: Callable[..., None], *args: object) -> None:
+async def off_loop(store: Callable[..., T], *args: object) -> T:
     """Run `store(*args, began)` on a thread. It finishes even if the caller is cancelled."""
     began = time.monotonic()
     try:
         stored = _threads().submit(store, *args, began)
     except RuntimeError:  # the interpreter is exiting, and starts no more work on threads
-        store(*args, began)
-    else:
-        await asyncio.shield(asyncio.wrap_future(stored))
+        return store(*args, began)
+    return await asyncio.shield(asyncio.wrap_future(stored))
 
 
 @cache

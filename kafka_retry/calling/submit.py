@@ -1,6 +1,7 @@
 """Handing a task to the workers without running it here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
@@ -33,10 +34,16 @@ class Schedule:
     delay: float = 0.0
     at: float = 0.0
     rule: str = ""
+    within: Any = None  # a transaction, whose outbox takes the task
 
     @classmethod
     def of(
-        cls, sender: Sender, delay: Duration | None, at: datetime | None, rule: str | None
+        cls,
+        sender: Sender,
+        delay: Duration | None,
+        at: datetime | None,
+        rule: str | None,
+        within: Any,
     ) -> Self:
         if at is not None:
             if delay is not None:
@@ -49,6 +56,7 @@ class Schedule:
             0.0 if delay is None else parse_duration(delay),
             0.0 if at is None else at.timestamp(),
             "" if rule is None else parse_rule(rule, sender.settings.timezone).text,
+            within,
         )
 
     def apply(self, task: Event) -> Event:
@@ -56,6 +64,22 @@ class Schedule:
         task["rule"] = self.rule
         task["extra"] = tracing.carrier()
         return task
+
+    def store(self, sender: Sender, tasks: list[Event]) -> None:
+        if self.within is None:
+            sender.send(tasks)
+        else:
+            from kafka_retry.db import outbox
+
+            outbox.add(self.within, sender.rows(tasks))
+
+    async def store_async(self, sender: Sender, tasks: list[Event]) -> None:
+        if self.within is None:
+            await off_loop(sender.send, tasks)
+        else:
+            from kafka_retry.db import outbox
+
+            await outbox.add_async(self.within, sender.rows(tasks))
 
 
 class Submitter(Generic[P]):
@@ -66,26 +90,33 @@ class Submitter(Generic[P]):
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """Store a task, and return its id once Kafka has acknowledged it."""
         task = self._task(args, kwargs)
-        self._sender.send([task])
+        self._schedule.store(self._sender, [task])
         return task["task_id"]
 
     async def asubmit(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """As `submit`, without blocking the event loop."""
         task = self._task(args, kwargs)
-        await off_loop(self._sender.send, [task])
+        await self._schedule.store_async(self._sender, [task])
         return task["task_id"]
 
     def batch(self) -> "Batch[P]":
         """A context for many submits. All are acknowledged when it ends without an error."""
-        return Batch(self._sender, self._task)
+        return Batch(self._sender, self._schedule, self._task)
 
     def options(
-        self, *, delay: Duration | None = None, at: datetime | None = None, rule: str | None = None
+        self,
+        *,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        rule: str | None = None,
+        within: object = None,
     ) -> "Submitter[P]":
-        """The same handler, with a first due time or a rule for the tasks submitted through it."""
-        mine, given = self._schedule, Schedule.of(self._sender, delay, at, rule)
+        """The same handler, with a first due time, a rule or a transaction for what it submits."""
+        mine, given = self._schedule, Schedule.of(self._sender, delay, at, rule, within)
         when = mine if delay is None and at is None else given
-        schedule = Schedule(when.delay, when.at, given.rule or mine.rule)
+        schedule = Schedule(
+            when.delay, when.at, given.rule or mine.rule, mine.within if within is None else within
+        )
         return Submitter(self._sender, self._handler, schedule)
 
     def _task(self, args: Args, kwargs: Kwargs) -> Event:
@@ -105,8 +136,10 @@ class Submitter(Generic[P]):
 class Batch(Generic[P]):
     """For one thread or coroutine. `NotScheduled.task_ids` lists what is unconfirmed."""
 
-    def __init__(self, sender: Sender, new_task: Callable[[Args, Kwargs], Event]) -> None:
-        self._sender, self._new_task = sender, new_task
+    def __init__(
+        self, sender: Sender, schedule: Schedule, new_task: Callable[[Args, Kwargs], Event]
+    ) -> None:
+        self._sender, self._schedule, self._new_task = sender, schedule, new_task
         self._part: list[Event] = []
         self._bytes = 0
         self._open = False
@@ -115,13 +148,13 @@ class Batch(Generic[P]):
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         task_id, full = self._add(args, kwargs)
         if full:
-            self._send(self._take_part())
+            self._send()
         return task_id
 
     async def asubmit(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         task_id, full = self._add(args, kwargs)
         if full:
-            await off_loop(self._send, self._take_part())
+            await self._send_async()
         return task_id
 
     def __enter__(self) -> Self:
@@ -131,14 +164,14 @@ class Batch(Generic[P]):
     def __exit__(self, *_: Any) -> None:
         # After an error too: the caller has been given these tasks' ids.
         self._open = False
-        self._send(self._take_part())
+        self._send()
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
     async def __aexit__(self, *_: Any) -> None:
         self._open = False
-        await off_loop(self._send, self._take_part())
+        await self._send_async()
 
     def _add(self, args: Args, kwargs: Kwargs) -> tuple[str, bool]:
         if not self._open:
@@ -149,17 +182,24 @@ class Batch(Generic[P]):
         self._bytes += len(task["arguments"])
         return task["task_id"], len(self._part) >= _PART_TASKS or self._bytes >= _PART_BYTES
 
-    def _take_part(self) -> list[Event]:
-        part, self._part, self._bytes = self._part, [], 0
-        return part
+    def _send(self) -> None:
+        with self._next_part() as part:
+            if part:
+                self._schedule.store(self._sender, part)
 
-    def _send(self, part: list[Event], began: float | None = None) -> None:
+    async def _send_async(self) -> None:
+        with self._next_part() as part:
+            if part:
+                await self._schedule.store_async(self._sender, part)
+
+    @contextmanager
+    def _next_part(self) -> Iterator[list[Event]]:
         """A refusal is raised again at the end, so that catching it cannot hide a lost part."""
         if self._refusal:
             raise self._refusal
+        part, self._part, self._bytes = self._part, [], 0
         try:
-            if part:
-                self._sender.send(part, began)
+            yield part
         except NotScheduled as refusal:
             self._refusal = refusal
             raise
@@ -178,5 +218,10 @@ class Retrying(Protocol[P, R_co]):
     async def asubmit(self, /, *args: P.args, **kwargs: P.kwargs) -> str: ...
     def batch(self) -> Batch[P]: ...
     def options(
-        self, *, delay: Duration | None = None, at: datetime | None = None, rule: str | None = None
+        self,
+        *,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        rule: str | None = None,
+        within: object = None,
     ) -> Submitter[P]: ...

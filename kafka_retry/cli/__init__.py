@@ -11,6 +11,7 @@ from kafka_retry.core.errors import ConfigError, Unavailable
 cli = Commands("Durable, non-blocking retries on Kafka.")
 cli.add(run.worker)
 cli.add(run.sink)
+cli.add(run.relay)
 cli.add(health.status)
 cli.add(health.doctor)
 cli.add(config.pause)

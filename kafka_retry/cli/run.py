@@ -1,4 +1,4 @@
-"""The long-running commands: `worker` and `sink`."""
+"""The long-running commands: `worker`, `sink` and `relay`."""
 
 import gc
 import os
@@ -67,6 +67,25 @@ def sink(
     runner = Sink(settings)
     _observe(settings, log_level)
     _collect_garbage_rarely()
+    stop_on_signal(runner.stop, _SINK_CATCH_UP)
+    runner.prepare()
+    runner.run()
+
+
+def relay(
+    target: Target,
+    outbox_url: Annotated[str | None, typer.Option(help="The outbox's database.")] = None,
+    metrics_port: MetricsPort = None,
+    log_level: LogLevel = "info",
+) -> None:
+    """Move tasks from the outbox table to Kafka."""
+    from kafka_retry.db.relay import Relay
+
+    settings = target.settings(outbox_url=outbox_url, metrics_port=metrics_port)
+    if not settings.outbox_url:
+        raise ConfigError("the relay needs the setting outbox_url")
+    runner = Relay(settings, settings.outbox_url)
+    _observe(settings, log_level)
     stop_on_signal(runner.stop, _SINK_CATCH_UP)
     runner.prepare()
     runner.run()

@@ -9,6 +9,7 @@ UNFIT: Final = "unfit"
 PAUSED: Final = "paused"
 RATE_LIMITED: Final = "rate"
 BROKEN: Final = "breaker"
+DEFERRED: Final = "deferred"  # for a claim or a lease
 
 # How long a task that this worker's code cannot run waits for a deploy that can.
 UNFIT_GRACE = 3600.0
@@ -16,7 +17,7 @@ UNFIT_GRACE = 3600.0
 _SHORTEST_HOLD = 1.0
 _LONGEST_HOLD = 300.0
 # These end at any moment, and their tasks should then be back within a minute.
-_LONGEST_FOR = {PAUSED: 60.0, BROKEN: 60.0}
+_LONGEST_FOR = {PAUSED: 60.0, BROKEN: 60.0, DEFERRED: 60.0}
 
 
 def hold_for(cause: str, overdue: float, chance: float) -> float:

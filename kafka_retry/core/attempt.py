@@ -6,12 +6,13 @@ from contextvars import ContextVar
 class Attempt:
     """One run of a task. The original call is number 1."""
 
-    __slots__ = ("_key", "handler", "is_retry", "number", "task_id")
+    __slots__ = ("_key", "handler", "is_retry", "number", "task_id", "token")
 
     task_id: str
     handler: str
     number: int
     is_retry: bool  # whether the task may have run before
+    token: str | None  # for whoever reports a late result
     _key: str
 
     @property

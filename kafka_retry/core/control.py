@@ -1,6 +1,7 @@
 """What operators have ordered: live settings, pauses and fences. It mirrors the control topic."""
 
 from collections.abc import Iterable
+from math import inf
 from typing import Any, Final, NamedTuple
 
 from kafka_retry.core.event import Event
@@ -24,11 +25,13 @@ class Entry(NamedTuple):
     value: Any
     by: str
     at: float  # by the broker's clock
+    before: float = inf  # by its writer's, for a fence that may have reached Kafka late
 
 
 class Control:
     def __init__(self) -> None:
         self.has_fences = False
+        self.fresh_at = inf  # all that was ordered by then is here
         self._kinds: dict[str, dict[Key, Entry]] = {}
 
     def apply(self, key: Key, entry: Entry | None) -> None:
@@ -63,7 +66,9 @@ class Control:
         fences = self.all(CANCEL)
         for name in task["handler"], *aliases:
             for key in "", task["key"]:
-                if (entry := fences.get((name, key))) and task["created_at"] <= entry.at:
+                if (entry := fences.get((name, key))) and task["created_at"] <= min(
+                    entry.at, entry.before
+                ):
                     return entry
         return None
 

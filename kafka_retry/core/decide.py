@@ -1,5 +1,6 @@
 """Every change in a task's state, as a pure function from one event to the next."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from kafka_retry.core.event import (
@@ -37,6 +38,9 @@ class Outcome:
     error_message: str = ""
     traceback: str = ""
     retry_after: float | None = None
+
+    def hide(self, hider: Callable[[str], str]) -> None:
+        self.error_message, self.traceback = hider(self.error_message), hider(self.traceback)
 
 
 def decide(task: Event, outcome: Outcome, policy: Policy, now: float) -> Event:
@@ -116,6 +120,6 @@ def _next(task: Event, kind: str, event_id: str, now: float) -> Event:
     event["kind"] = kind
     event["event_id"] = event_id
     event["at"] = now
-    event["due_at"] = 0.0
+    event["due_at"] = event["lease_until"] = 0.0
     event["outcome"] = event["reason"] = event["actor"] = ""
     return event

@@ -12,17 +12,22 @@ REPLAYED: Final = "replayed"
 RUN_NOW: Final = "run_now"
 CANCELLED: Final = "cancelled"
 DISCARDED: Final = "discarded"
+RUNNING: Final = "running"  # a lease
+RESULT: Final = "result"  # which ends a lease
+MERGED: Final = "merged"  # into another task
+ABSORBED: Final = "absorbed"  # the same, as that other task's history shows it
 
 # Outcomes, with SUCCEEDED: how an attempt ended. An event that reports no attempt has none.
 FAILED: Final = "failed"
 TIMED_OUT: Final = "timed_out"
 GAVE_UP: Final = "gave_up"
 NOT_RETRYABLE: Final = "not_retryable"
+UNKNOWN: Final = "unknown"
 
 # Statuses: where a task stands. The others are the kinds of the same name.
 WAITING: Final = "waiting"
-FINISHED = SUCCEEDED, CANCELLED, DISCARDED
-STATUSES = WAITING, DEAD, *FINISHED
+FINISHED = SUCCEEDED, CANCELLED, DISCARDED, MERGED
+STATUSES = WAITING, RUNNING, DEAD, *FINISHED
 
 # The actor of an event whose history write nobody waited for.
 CALLER: Final = "caller"
@@ -32,10 +37,12 @@ ARGUMENTS_BEFORE: Final = "arguments_before"
 
 # Which kinds outrank which.
 _FOR_GOOD = {SUCCEEDED: 2, CANCELLED: 1}
-_FOR_ITS_GENERATION = {DISCARDED: 2, DEAD: 1}
+_FOR_ITS_GENERATION = {MERGED: 3, DISCARDED: 2, DEAD: 1}
 
 MAX_NAME_LENGTH = 200
 MAX_KEY_LENGTH = 255
+MAX_MESSAGE_LENGTH = 2000
+MAX_TRACEBACK_LENGTH = 8000
 MAX_EVENT_BYTES = 1_040_000  # just under Kafka's default limit
 MAX_ARGUMENT_BYTES = 900_000  # which leaves room for diagnostics
 
@@ -115,12 +122,14 @@ def status_of(event: Event) -> str:
 
 def version_of(event: Event) -> int:
     """A task is as its event with the highest version says. Success beats everything."""
-    kind = event["kind"]
+    if (kind := event["kind"]) == ABSORBED:
+        return -1
     return (
         _FOR_GOOD.get(kind, 0) << 61
         | min(event["generation"], 2**15 - 1) << 46
         | _FOR_ITS_GENERATION.get(kind, 0) << 44
         | min(event["attempt"], 2**26 - 1) << 18
+        | (kind == RUNNING) << 17
         | crc32(event["event_id"].encode()) >> 15  # settles a tie between repeated runs
     )
 

@@ -21,6 +21,7 @@ class Topics:
         self._prefix, self._suffix = template.replace("{namespace}", namespace).split("{name}")
         self.inbox = self.named("inbox")
         self.replay = self.named("replay")
+        self.leases = self.named("leases")
         self.dlt = self.named("dlt")
         self.history = self.named("history")
         self.control = self.named("control")
@@ -35,7 +36,7 @@ class Topics:
     def work_pattern(self) -> str:
         """Matches every topic that holds tasks, even a tier that this ladder lacks."""
         prefix, suffix = (part.replace(".", "[.]") for part in (self._prefix, self._suffix))
-        return f"^{prefix}(inbox|replay|{_TIER_NAME}){suffix}$"
+        return f"^{prefix}(inbox|replay|leases|{_TIER_NAME}){suffix}$"
 
     def for_wait(self, seconds: float) -> str:
         """The longest tier that fits the time left; the inbox if none does."""

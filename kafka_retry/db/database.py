@@ -1,5 +1,6 @@
 """Connecting to the database, and keeping its schema current."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,7 @@ _DRIVERS = {
     "mysql": "mysql+pymysql",
     "mariadb": "mariadb+pymysql",
 }
+_MIGRATING = threading.Lock()  # Alembic keeps its state in globals
 # Several sinks may start at once.
 _MIGRATION_LOCKS = {
     "postgresql": "SELECT pg_advisory_xact_lock(hashtext('kafka_retry_migration'))",
@@ -88,7 +90,7 @@ def migrate(engine: Engine) -> None:
 
     settings = _alembic_config()
     try:
-        with transaction(engine) as connection:
+        with _MIGRATING, transaction(engine) as connection:
             connection.exec_driver_sql(_MIGRATION_LOCKS[family(engine)])
             settings.attributes["connection"] = connection
             command.upgrade(settings, "head")

@@ -7,14 +7,16 @@ from typing import Any
 from kafka_retry.core.event import (
     ARGUMENTS_BEFORE,
     MAX_KEY_LENGTH,
+    MAX_MESSAGE_LENGTH,
     MAX_NAME_LENGTH,
+    MAX_TRACEBACK_LENGTH,
+    RUNNING,
     SUBMITTED,
     SUCCEEDED,
     Event,
     status_of,
     version_of,
 )
-from kafka_retry.handlers.diagnostics import MAX_MESSAGE_LENGTH, MAX_TRACEBACK_LENGTH
 
 Row = tuple[Any, ...]  # in the order of the table's columns
 
@@ -37,7 +39,7 @@ def task_rows(namespace: str, events: Iterable[Event]) -> list[Row]:
             status_of(event),
             event["attempt"],
             event["generation"],
-            _moment(event["due_at"]),
+            _moment(event["lease_until"] or event["due_at"]),
             _text(event["error_type"], MAX_NAME_LENGTH),
             _text(event["error_message"], MAX_MESSAGE_LENGTH),
             _text(event["reason"], MAX_MESSAGE_LENGTH),
@@ -53,7 +55,7 @@ def attempt_rows(namespace: str, events: Iterable[Event]) -> list[Row]:
     """A row for each attempt, and one without a number for each other change, like a replay."""
     rows = []
     for event in events:
-        if not (outcome := event["outcome"]) and event["kind"] == SUBMITTED:
+        if not (outcome := event["outcome"]) and event["kind"] in (SUBMITTED, RUNNING):
             continue
         failed = outcome and outcome != SUCCEEDED
         rows.append(

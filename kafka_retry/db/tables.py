@@ -1,8 +1,8 @@
-"""The history tables. docs/history.md describes the columns."""
+"""The tables. docs/history.md describes the columns of the first two."""
 
 from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, Table, Text
 
-from kafka_retry.db.types import LONG_TEXT, TABLE_OPTIONS, Moment, name
+from kafka_retry.db.types import LONG_BYTES, LONG_TEXT, SERIAL, TABLE_OPTIONS, Moment, name
 
 metadata = MetaData()
 
@@ -51,5 +51,34 @@ attempts = Table(
     Column("actor", name(255)),
     Column("arguments_before", LONG_TEXT),
     Column("arguments_after", LONG_TEXT),
+    **TABLE_OPTIONS,
+)
+
+outbox = Table(
+    "kafka_retry_outbox",
+    metadata,
+    Column("id", SERIAL, primary_key=True),
+    Column("namespace", name(100), nullable=False),
+    Column("topic", name(249), nullable=False),
+    Column("record_partition", Integer, nullable=False),
+    Column("record_key", LONG_BYTES),
+    Column("record_value", LONG_BYTES),
+    Column("headers", Text, nullable=False),
+    Column("claimed_until", Double, nullable=False),
+    Column("claimed_by", name(36)),
+    **TABLE_OPTIONS,
+)
+
+claims = Table(
+    "kafka_retry_claims",
+    metadata,
+    Column("namespace", name(100), primary_key=True),
+    Column("handler", name(200), primary_key=True),
+    Column("key", name(255), primary_key=True),
+    Column("task_id", name(36), nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("state", name(16), nullable=False),
+    Column("until", Double, nullable=False),
+    Column("began_at", Double, nullable=False),
     **TABLE_OPTIONS,
 )

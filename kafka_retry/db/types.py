@@ -3,7 +3,16 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import DateTime, Dialect, String, Text, TypeDecorator
+from sqlalchemy import (
+    BigInteger,
+    DateTime,
+    Dialect,
+    Integer,
+    LargeBinary,
+    String,
+    Text,
+    TypeDecorator,
+)
 from sqlalchemy.dialects import mysql, postgresql
 from sqlalchemy.types import TypeEngine
 
@@ -16,6 +25,8 @@ TABLE_OPTIONS: dict[str, Any] = {
 }
 
 LONG_TEXT = Text().with_variant(mysql.LONGTEXT(), *MYSQL)  # where TEXT stops at 64 KB
+LONG_BYTES = LargeBinary().with_variant(mysql.LONGBLOB(), *MYSQL)
+SERIAL = BigInteger().with_variant(Integer(), "sqlite")  # the only kind that SQLite counts up
 
 
 def name(length: int) -> TypeEngine[str]:

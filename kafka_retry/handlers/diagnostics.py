@@ -7,10 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import CodeType
 
-from kafka_retry.core.event import MAX_NAME_LENGTH, clip
-
-MAX_MESSAGE_LENGTH = 2000
-MAX_TRACEBACK_LENGTH = 8000
+from kafka_retry.core.event import MAX_MESSAGE_LENGTH, MAX_NAME_LENGTH, MAX_TRACEBACK_LENGTH, clip
 
 _MAX_RELATED = 5
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))

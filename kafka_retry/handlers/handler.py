@@ -33,6 +33,7 @@ from kafka_retry.observe.metrics import HandlerMetrics
 from kafka_retry.settings import Settings
 from kafka_retry.wire.ids import new_id
 
+_LATE_RESULT = "5m"
 _DEFAULT_LOCAL_RULE = "100ms,500ms,2s"
 _RULE_FOR_ADDED_ATTEMPTS = "10s"
 
@@ -60,6 +61,11 @@ class Handler:
             self.retry_if = options.get("retry_if")
             self._matches = declared.matcher(options.get("on", Exception))
             self._key = declared.key_reader(options.get("key"), self.signature)
+            late = options.get("late_result", False)
+            self.late_result = parse_duration(_LATE_RESULT if late is True else late or "0s")
+            self.is_leased = bool(self.late_result or options.get("write_ahead"))
+            self.unique = options.get("unique", False)
+            self.needs_services = bool(self.unique or self.late_result)
             self.has_breaker = options.get("breaker", False)
             self.has_lanes = "lane" in options
             if self.has_lanes:
@@ -92,7 +98,7 @@ class Handler:
         deadline = parse_duration(options.get("deadline", "0s"))
         self.policy = Policy(rule, live.get("timeout", timeout), settings.max_retry_after, deadline)
 
-        where = live.get("retries")
+        where = None if self.is_leased else live.get("retries")
         local_rule = options.get("local_rule", _DEFAULT_LOCAL_RULE if where == "local" else "none")
         local = parse_rule("none" if where == "kafka" else local_rule)
         self.local_policy = replace(self.policy, rule=local)

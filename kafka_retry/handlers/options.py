@@ -30,6 +30,9 @@ class Options(TypedDict, total=False):
     rate: str
     breaker: bool
     lane: str
+    write_ahead: bool
+    late_result: bool | Duration
+    unique: bool
     aliases: Sequence[str]
     dropped: Sequence[str]
 
@@ -51,6 +54,12 @@ def check_declaration(function: Callable[..., Any], options: Options) -> None:
         raise ValueError("a class cannot be stored; declare a function or an ordinary method")
     if options.get("local_only") and "local_rule" not in options:
         raise ValueError("local_only needs a local_rule")
+    if options.get("unique") and "key" not in options:
+        raise ValueError("unique needs a key")
+    if options.get("unique") and options.get("late_result"):
+        raise ValueError("unique cannot be combined with late_result")
+    if "local_rule" in options and (options.get("write_ahead") or options.get("late_result")):
+        raise ValueError("a call that is stored before it runs cannot have local retries")
     for option in "retry_if", "retry_with":
         if not callable(options.get(option, callable)):
             raise ValueError(f"{option} takes a function")

@@ -4,6 +4,7 @@ import atexit
 import ctypes
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from weakref import WeakSet
@@ -21,6 +22,7 @@ from kafka_retry.wire.entries import Change, put, read_entry
 from kafka_retry.wire.records import Write
 
 _POLL = 0.1
+_FRESH_INTERVAL = 0.4
 _RETRY_PAUSE = 5.0
 
 
@@ -61,7 +63,10 @@ class Follower:
         group: str,
         deliver: Callable[[list[Change]], None],
         start: int = OFFSET_BEGINNING,
+        on_fresh: Callable[[float], None] | None = None,
     ) -> None:
+        """`on_fresh` hears, now and then, of a time by which all entries have been delivered."""
+        self._on_fresh, self._check_at = on_fresh, 0.0
         self._settings, self._group, self._deliver, self._next = settings, group, deliver, start
         self._closed = threading.Event()
         self._consumer: Consumer | None = None
@@ -75,7 +80,7 @@ class Follower:
 
     def _run(self) -> None:
         tuning = {
-            "fetch.wait.max.ms": 500,
+            "fetch.wait.max.ms": 300,
             "reconnect.backoff.max.ms": 5000,
             "topic.metadata.refresh.interval.ms": 60_000,
             "error_cb": lambda error: log.debug("the control topic: %s", error),
@@ -96,6 +101,11 @@ class Follower:
             if records := [message for message in messages if not message.error()]:
                 self._next = (records[-1].offset() or 0) + 1
                 self._deliver(list(_changes(records)))
+            if self._on_fresh and (now := time.time()) >= self._check_at:
+                self._check_at = now + _FRESH_INTERVAL
+                where = TopicPartition(self._settings.topics.control, 0)
+                if consumer.get_watermark_offsets(where, clients.REQUEST_TIMEOUT)[1] <= self._next:
+                    self._on_fresh(now)
             for message in messages:
                 if (error := message.error()) and error.code() not in clients.DENIED[:1]:
                     log.debug("the control topic: %s", error)

@@ -24,8 +24,10 @@ class Publisher(Protocol):
     def publish(self, writes: Sequence[Write], deadline: float) -> None:
         """Return once all are acknowledged. Raise `Unavailable` by the monotonic `deadline`."""
 
-    def publish_later(self, writes: Sequence[Write]) -> None:
-        """Send without waiting, for records that someone else writes again."""
+    def publish_later(self, writes: Sequence[Write], promptly: bool = False) -> None:
+        """Send without waiting, for records whose loss something else makes up for."""
+
+    def partitions(self, topic: str, deadline: float) -> int: ...
 
     def close(self) -> None: ...
 
@@ -50,13 +52,13 @@ class _Connection:
         at_once = {"linger.ms": 0, "sticky.partitioning.linger.ms": 5}
         self.prompt = Channel(clients.producer(settings, tuning | at_once))
         self.bulk = Channel(clients.producer(settings, tuning | {"linger.ms": 25}))
-        self.known_topics: set[str] = set()
+        self.known_topics: dict[str, int] = {}  # with their numbers of partitions
 
     def publish(self, writes: Sequence[Write], deadline: float) -> KafkaError | None:
         channel = self.prompt if len(writes) <= 2 else self.bulk
         for write in writes:
             if write.topic not in self.known_topics:
-                self._find(channel.producer, write.topic, deadline)
+                self.find(channel.producer, write.topic, deadline)
         return channel.send(writes, deadline)
 
     def explain(self, error: object) -> str:
@@ -64,16 +66,18 @@ class _Connection:
             self.prompt.poll_now()  # brings in any connection error
         return self._trouble.explain(error)
 
-    def _find(self, producer: Producer, topic: str, deadline: float) -> None:
+    def find(self, producer: Producer, topic: str, deadline: float) -> None:
         """Left to itself, the producer takes 30 s to report a missing topic."""
-        while error := producer.list_topics(topic, time_left(deadline)).topics[topic].error:
+        while error := (
+            found := producer.list_topics(topic, time_left(deadline)).topics[topic]
+        ).error:
             if error.code() in clients.MISSING_TOPIC:
                 with clients.admin(self._settings) as admin:
                     topics.create_missing(admin, self._settings, time_left(deadline))
             elif error.code() != KafkaError.LEADER_NOT_AVAILABLE:
                 raise KafkaException(error)
             time.sleep(0.01)
-        self.known_topics.add(topic)
+        self.known_topics[topic] = len(found.partitions)
 
 
 class KafkaPublisher:
@@ -94,27 +98,40 @@ class KafkaPublisher:
             if error:
                 raise KafkaException(error)
         except (KafkaException, TimeoutError) as failure:
-            connection.known_topics.clear()  # one may have been deleted
-            if is_fatal(failure):
-                self._connection = None
-            where = f"{writes[0].topic} at {self._settings.bootstrap_servers}"
-            raise Unavailable(f"{where}: {connection.explain(failure)}") from None
+            raise self._failed(connection, writes[0].topic, failure) from None
 
-    def publish_later(self, writes: Sequence[Write]) -> None:
-        bulk = self._connect().bulk
+    def publish_later(self, writes: Sequence[Write], promptly: bool = False) -> None:
+        connection = self._connect()
+        channel = connection.prompt if promptly else connection.bulk
         try:
-            bulk.send_unconfirmed(writes)
+            channel.send_unconfirmed(writes)
             if not threading.main_thread().is_alive():  # at exit, maybe after our own hook
-                bulk.flush(self._settings.publish_timeout)
+                channel.flush(self._settings.publish_timeout)
         except KafkaException as failure:
             if is_fatal(failure):
                 self._connection = None
 
+    def partitions(self, topic: str, deadline: float) -> int:
+        connection = self._connect()
+        try:
+            while not (count := connection.known_topics.get(topic)):
+                connection.find(connection.prompt.producer, topic, deadline)
+        except (KafkaException, TimeoutError) as failure:
+            raise self._failed(connection, topic, failure) from None
+        return count
+
     def close(self) -> None:
         connection, self._connection = self._connection, None
-        if connection:
+        for channel in (connection.prompt, connection.bulk) if connection else ():
             with suppress(KafkaException):
-                connection.bulk.flush(self._settings.publish_timeout)
+                channel.flush(self._settings.publish_timeout)
+
+    def _failed(self, connection: _Connection, topic: str, failure: Exception) -> Unavailable:
+        connection.known_topics.clear()  # one may have been deleted
+        if is_fatal(failure):
+            self._connection = None
+        where = f"{topic} at {self._settings.bootstrap_servers}"
+        return Unavailable(f"{where}: {connection.explain(failure)}")
 
     def _connect(self) -> _Connection:
         if connection := self._connection:

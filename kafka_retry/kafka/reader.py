@@ -25,6 +25,7 @@ _NO_LEADER_YET = (
     KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.FENCED_LEADER_EPOCH,
     KafkaError._TRANSPORT,
     *clients.MISSING_TOPIC,
 )
@@ -45,6 +46,9 @@ def find_offsets(
             if error.args[0].code() not in _NO_LEADER_YET or time.monotonic() > deadline:
                 raise
         time.sleep(0.02)
+        admin.list_topics(
+            timeout=REQUEST_TIMEOUT
+        )  # the client does not look for new leaders itself
     return {}
 
 

@@ -57,7 +57,7 @@ def plan(settings: Settings) -> list[TopicPlan]:
         partitions = 1 if name == topics.control else settings.partitions
         return TopicPlan(name, partitions, {k: v for k, v in config.items() if v != "default"})
 
-    work = topics.inbox, *topics.tiers, topics.replay
+    work = topics.inbox, *topics.tiers, topics.replay, topics.leases
     return [
         *(topic(name, "delete", settings.retention) for name in work),
         # Larger, so that whatever the others accept fits here with its diagnostics.

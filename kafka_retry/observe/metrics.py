@@ -32,6 +32,7 @@ EXPIRY = Gauge(
     _TOPIC,
 )
 ERRORS = Counter("kafka_retry_errors", "Trouble that needs a look, by kind", ("namespace", "kind"))
+RELAYED = Counter("kafka_retry_relayed", "Outbox records moved to Kafka", ("namespace",))
 SINK_EVENTS = Counter("kafka_retry_sink_events", "History events applied", ("namespace",))
 SINK_LAG = Gauge("kafka_retry_sink_lag", "History events not yet in the database", ("namespace",))
 

@@ -78,6 +78,7 @@ def _tiers(admin: AdminClient, settings: Settings) -> list[Tier]:
         offsets: Offsets[None] = Offsets()
         offsets.merge(settled_part(commits[name]))
         overdue = sum(offset < edge for offset in offsets.unread) + max(edge - offsets.end, 0)
+        overdue *= name[0] != settings.topics.leases  # those are running, not late
         tier = tiers[name[0]]
         tier.overdue += overdue
         tier.waiting += len(offsets.unread) + max(ends[name] - offsets.end, 0) - overdue

@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient
 
 from kafka_retry.core.control import CANCEL, CANCEL_TASK, SUPERSEDE, Control, Entry
 from kafka_retry.core.decide import bring_forward
-from kafka_retry.core.event import Event
+from kafka_retry.core.event import RESULT, Event
 from kafka_retry.core.filters import Filter
 from kafka_retry.core.offsets import Offsets
 from kafka_retry.kafka import clients, groups
@@ -142,7 +142,8 @@ def _unsettled(admin: AdminClient, settings: Settings) -> Iterator[Found]:
                             )
                         except Undecodable:
                             continue
-                        yield Found(task, read_time(headers, WAKE_AT) or task["due_at"])
+                        if task["kind"] != RESULT:
+                            yield Found(task, read_time(headers, WAKE_AT) or task["due_at"])
 
 
 def _parts(found: Iterable[Found]) -> Iterator[list[Found]]:

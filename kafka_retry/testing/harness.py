@@ -3,12 +3,13 @@
 import asyncio
 import json
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from contextvars import Context
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from random import Random
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 from unittest.mock import patch
 
@@ -20,11 +21,12 @@ from kafka_retry.core.offsets import Commit
 from kafka_retry.testing.memory import MemoryDriver, MemoryTopics
 from kafka_retry.wire.codec import decode
 from kafka_retry.wire.ids import new_id
-from kafka_retry.wire.records import writes_for
-from kafka_retry.worker.attempts import Result, attempt, attempt_async
+from kafka_retry.wire.records import Write, writes_for
+from kafka_retry.worker.attempts import Result, Services, attempt, attempt_async
 from kafka_retry.worker.engine import Engine
 from kafka_retry.worker.line import Line
 from kafka_retry.worker.partition import Job
+from kafka_retry.worker.unique import Claims
 
 _ROUNDING = 0.001  # due times are rounded up to the microsecond, attempt after attempt
 
@@ -37,7 +39,7 @@ class TaskView:
     handler: str
     key: str | None
     arguments: dict[str, Any]
-    status: str  # waiting, succeeded or dead
+    status: str
     attempts: int
     outcomes: list[str]
     next_due_at: datetime | None
@@ -59,13 +61,21 @@ class RetryHarness:
         names, engine = app.settings.topics, Engine(app.settings, app.handlers, random=Random(0))
         self._driver = MemoryDriver(engine, self._topics, names.control)
         self._driver.assign(
-            {name: Commit(0) for name in (names.inbox, *names.tiers, names.replay)}, self._now
+            {name: Commit(0) for name in (names.inbox, *names.tiers, names.replay, names.leases)},
+            self._now,
         )
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
     def __enter__(self) -> Self:
         self._stack = ExitStack()
         self._stack.callback(self._runner.close)
+        folder = self._stack.enter_context(TemporaryDirectory())
+        # Claims go to a database of the test's own, never the app's.
+        apart = self._app.settings.model_copy(update={"database_url": f"sqlite:///{folder}/claims"})
+        engine = self._driver.engine
+        self._services = Services(self._app.sender, Claims(apart, engine.control, engine.intake))
+        if fallback := self._app.sender.fallback:
+            fallback.engine()  # which makes the table, for transactions to use
         swaps: dict[str, Any] = {
             "clock": self._clock,
             "sleep": self._sleep,
@@ -79,6 +89,12 @@ class RetryHarness:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    @contextmanager
+    def kafka_down(self) -> Iterator[None]:
+        """Callers' writes fail meanwhile."""
+        with patch.object(self._topics, "down", True):
+            yield
+
     @property
     def now(self) -> datetime:
         return datetime.fromtimestamp(self._now, UTC)
@@ -87,11 +103,13 @@ class RetryHarness:
         """Move the clock on, running each attempt at its due time."""
         for line, job in self._due(duration):
             if not line.handler.is_async:
-                result = Context().run(attempt, line.handler, job)
+                result = Context().run(attempt, line.handler, job, self._services)
             elif asyncio._get_running_loop():
                 raise RuntimeError("in an async test, use `await harness.aadvance(...)`")
             else:
-                result = self._runner.run(attempt_async(line.handler, job), context=Context())
+                result = self._runner.run(
+                    attempt_async(line.handler, job, self._services), context=Context()
+                )
             self._finish(line, job, result)
 
     async def aadvance(self, duration: Duration = "0s") -> None:
@@ -99,10 +117,12 @@ class RetryHarness:
         for line, job in self._due(duration):
             if line.handler.is_async:
                 result = await asyncio.create_task(
-                    attempt_async(line.handler, job), context=Context()
+                    attempt_async(line.handler, job, self._services), context=Context()
                 )
             else:
-                result = await asyncio.to_thread(Context().run, attempt, line.handler, job)
+                result = await asyncio.to_thread(
+                    Context().run, attempt, line.handler, job, self._services
+                )
             self._finish(line, job, result)
 
     @property
@@ -124,7 +144,7 @@ class RetryHarness:
         letters = (decode(record.value()) for record in self._topics.logs[names.dlt])
         for event in {e["task_id"]: e for e in letters if e["task_id"] in dead}.values():
             replayed = revive(event, "test", new_id(), self._now)
-            self._topics.publish(writes_for(replayed, names, self._now))
+            self._topics.append(writes_for(replayed, names, self._now))
         return len(dead)
 
     def _clock(self) -> float:
@@ -141,6 +161,7 @@ class RetryHarness:
         driver, engine = self._driver, self._driver.engine
         self._app.check()
         engine.lines.retune()  # for handlers that the test has declared since
+        self._relay()
         while True:
             any_read = driver.read(self._now)
             yield from driver.start(self._now)
@@ -149,10 +170,25 @@ class RetryHarness:
                 if engine.outbound.writes:
                     continue
                 waiting = (line.opens_at for line in engine.lines.active)
-                if (soonest := min([engine.next_event(self._now), *waiting])) > until + _ROUNDING:
+                if (
+                    soonest := min(
+                        [engine.next_event(self._now), engine.leases.next_expiry(), *waiting]
+                    )
+                ) > until + _ROUNDING:
                     self._now = max(self._now, until)
                     return
                 self._now = max(self._now, soonest)
+
+    def _relay(self) -> None:
+        def send(writes: Sequence[Write]) -> list[bool]:
+            self._topics.append(writes)
+            return [True] * len(writes)
+
+        if (fallback := self._app.sender.fallback) and not self._topics.down:
+            from kafka_retry.db.relay import relay_some
+
+            while relay_some(fallback.engine(), self._app.settings, send, self._now):
+                pass
 
     def _finish(self, line: Line, job: Job, result: Result) -> None:
         line.done(job)

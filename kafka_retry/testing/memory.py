@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from kafka_retry.core.errors import Unavailable
 from kafka_retry.core.offsets import Commit
 from kafka_retry.wire.entries import read_entry
 from kafka_retry.wire.records import Write
@@ -49,16 +50,26 @@ class MemoryTopics:
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self.logs: dict[str, list[Stored]] = defaultdict(list)
+        self.down = False  # for callers
         self._clock = clock
 
     def publish(self, writes: Sequence[Write], deadline: float = 0.0) -> None:
+        self.partitions(writes[0].topic, deadline)
+        self.append(writes)
+
+    def append(self, writes: Sequence[Write]) -> None:
         for write in writes:
             log = self.logs[write.topic]
             frozen = replace(write, headers=dict(write.headers or {}))
             log.append(Stored(frozen, len(log), self._clock()))
 
-    def publish_later(self, writes: Sequence[Write]) -> None:
-        self.publish(writes)
+    def publish_later(self, writes: Sequence[Write], promptly: bool = False) -> None:
+        self.append(() if self.down else writes)
+
+    def partitions(self, topic: str, deadline: float) -> int:
+        if self.down:
+            raise Unavailable(f"{topic}: the test has taken Kafka down")
+        return 1
 
     def close(self) -> None:
         pass
@@ -68,9 +79,14 @@ class MemoryDriver:
     def __init__(self, engine: Engine, topics: MemoryTopics, control: str) -> None:
         self.engine, self._topics, self._control = engine, topics, control
         self._obeyed = 0
+        self._fetching: dict[
+            str, int
+        ] = {}  # as a consumer's position, it moves back only by a seek
 
     def assign(self, commits: dict[str, Commit], now: float) -> None:
-        self.engine.handover.assign({(topic, 0): commit for topic, commit in commits.items()}, now)
+        named = {(topic, 0): commit for topic, commit in commits.items()}
+        for partition in self.engine.handover.assign(named, now):
+            self._fetching[partition.topic] = partition.offsets.position
 
     def read(self, now: float) -> bool:
         """One batch from each topic, and the timers. True if there was anything to read."""
@@ -80,14 +96,18 @@ class MemoryDriver:
         self._obeyed += len(orders)
         if changes := [c for o in orders if (c := read_entry(o.key(), o.value(), o.appended_at))]:
             engine.obey(changes, now)
-        engine.resume(now)
+        for partition in engine.resume(now):
+            self._fetching[partition.topic] = partition.offsets.position
         any_read = False
         for partition in intake.owned():
-            start = partition.offsets.position
-            batch = self._topics.logs[partition.topic][start : start + _BATCH]
-            if batch and partition.resume_at is None and engine.has_room(now):
+            if partition.resume_at is None:
+                start = self._fetching[partition.topic]
+                batch = self._topics.logs[partition.topic][start : start + _BATCH]
+                self._fetching[partition.topic] = end = start + len(batch)
+                any_read |= bool(batch) and engine.has_room(now)
                 engine.read(batch, now)
-                any_read = True
+                if len(batch) < _BATCH:
+                    intake.reached_end(Stored(Write(partition.topic, None), end, now))
         engine.fire(now)
         return any_read
 
@@ -102,6 +122,6 @@ class MemoryDriver:
         sent = self.engine.outbound.writes[:count]
         del self.engine.outbound.writes[:count]
         for write, job in sent:
-            self._topics.publish([write])
+            self._topics.append([write])
             self.engine.outbound.acknowledged(job)
         return bool(sent)

@@ -10,8 +10,8 @@ from kafka_retry.wire.records import Write
 Change = tuple[Key, Entry | None]
 
 
-def put(topics: Topics, key: Key, value: Any, by: str) -> Write:
-    entry = json.dumps({"value": value, "by": by}).encode()
+def put(topics: Topics, key: Key, value: Any, by: str, before: float | None = None) -> Write:
+    entry = json.dumps({"value": value, "by": by} | ({"before": before} if before else {})).encode()
     return Write(topics.control, entry, json.dumps(key).encode())
 
 
@@ -28,6 +28,6 @@ def read_entry(key: bytes | None, value: bytes | None, at: float) -> Change | No
             return name, None
         entry = json.loads(value)
         meaning = int(entry["value"]) if kind == SUPERSEDE else entry["value"]
-        return name, Entry(meaning, str(entry["by"]), at)
+        return name, Entry(meaning, str(entry["by"]), at, float(entry.get("before", "inf")))
     except (ValueError, TypeError, KeyError):
         return None

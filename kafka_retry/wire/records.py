@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from kafka_retry.core.control import Entry
 from kafka_retry.core.decide import close
 from kafka_retry.core.event import (
+    ABSORBED,
     CALLER,
     CANCELLED,
     DEAD,
     FINISHED,
     MAX_NAME_LENGTH,
+    MERGED,
     REPLAYED,
     SUBMITTED,
     Event,
@@ -72,6 +74,15 @@ def read_task(value: bytes | None, headers: Headers, appended_at: float) -> Even
     if task["actor"] == CALLER or task["kind"] == SUBMITTED:
         task["created_at"] = read_time(headers, FIRST_APPENDED_AT) or appended_at
     return task
+
+
+def merging(task: Event, holder: str, now: float) -> tuple[Event, Event]:
+    """The end of a task that another stands in for, and the note in that one's history."""
+    event_id = derived_id(task["task_id"], task["generation"], MERGED)
+    merged = close(task, MERGED, "", f"merged into task {holder}", event_id, now)
+    failure = f": {task['error_type']}: {task['error_message']}" if task["error_type"] else ""
+    absorbed = close(task, ABSORBED, "", f"task {task['task_id']}{failure}", event_id, now)
+    return merged, absorbed | {"task_id": holder}
 
 
 def cancellation(task: Event, fence: Entry, now: float) -> Event:

@@ -2,12 +2,13 @@
 
 from asyncio import CancelledError
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
+from kafka_retry.calling.lease import Lease
 from kafka_retry.calling.nesting import Failure, Frame, store
-from kafka_retry.calling.sender import off_loop
-from kafka_retry.core.decide import Outcome, deadline_of
-from kafka_retry.core.errors import ConfigError, NotScheduled
+from kafka_retry.calling.sender import Sender, off_loop
+from kafka_retry.core.decide import Outcome, deadline_of, decide
+from kafka_retry.core.errors import ConfigError, NotScheduled, Unavailable
 from kafka_retry.core.event import FAILED, NOT_RETRYABLE, SUCCEEDED, Event
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers.arguments import Unfit
@@ -17,6 +18,7 @@ from kafka_retry.handlers.handler import Handler
 from kafka_retry.handlers.secrets import Stored
 from kafka_retry.wire.ids import new_id
 from kafka_retry.worker.partition import Job
+from kafka_retry.worker.unique import Admitted, Claims, Deferred, Merged
 
 # No task is queued for longer, unless the whole process was frozen and has lost its partitions.
 _LONGEST_SURE_WAIT = 10.5
@@ -26,11 +28,19 @@ class PastDeadline(Exception):
     pass
 
 
-Result = Outcome | Unfit | PastDeadline
+class Services(NamedTuple):
+    """What the rarer kinds of attempt do their I/O with."""
+
+    sender: Sender
+    claims: Claims
+
+
+_NOT_ATTEMPTED = Unfit, PastDeadline, Deferred, Admitted, Merged
+Result = Outcome | Unfit | PastDeadline | Deferred | Admitted | Merged
 
 
 class _Retry(Frame):
-    __slots__ = ("_declared", "_job", "args", "kwargs", "outcome")
+    __slots__ = ("_declared", "_job", "_lease", "args", "kwargs", "outcome")
 
     def __init__(self, handler: Handler, job: Job) -> None:
         task = job.event
@@ -49,7 +59,18 @@ class _Retry(Frame):
                 parse_rule(task["rule"])
             except ConfigError as error:
                 raise Unfit(str(error)) from None
-        self.open_span(task["extra"])
+
+    def before(self, services: Services, began: float | None = None) -> None:
+        """It blocks, for a claim or a lease."""
+        handler, job = self._declared, self._job
+        if handler.unique and self._key:
+            services.claims.begin(handler, job.event, job.started_at)
+        if handler.late_result:
+            try:
+                self._lease = Lease(services.sender, handler, job.event, "", began)
+            except Unavailable:
+                raise Deferred from None
+            self.token, job.leased = str(self._lease.token), True
 
     def returned(self, result: Any) -> list[Failure]:
         if self._declared.retry_if and (failed := self._declared.failure_in(result)):
@@ -68,6 +89,19 @@ class _Retry(Frame):
         self.outcome = handler.outcome_of(error, name, job.event, job.started_at)
         return self.to_store(None if name == NOT_RETRYABLE else error)
 
+    def after(self, services: Services, inner: list[Failure], began: float | None = None) -> None:
+        """It blocks, to store what nested calls left, and to end a claim or a lease."""
+        handler, job = self._declared, self._job
+        try:
+            store(inner, began)
+        except NotScheduled as error:
+            self.raised(error)
+        if job.leased and self.outcome.name != SUCCEEDED:
+            self._lease.end(self.outcome)
+        if handler.unique and self._key:
+            now = services.sender.clock()
+            services.claims.end(handler, decide(job.event, self.outcome, handler.policy, now))
+
 
 def _seal(handler: Handler, task: Event) -> None:
     """A sender that lacks the handler's signature does not know which arguments are secret."""
@@ -76,39 +110,44 @@ def _seal(handler: Handler, task: Event) -> None:
         task["arguments"], task["secrets"] = stored.sealed(handler.arguments.secret_names)
 
 
-def attempt(handler: Handler, job: Job) -> Result:
+def attempt(handler: Handler, job: Job, services: Services) -> Result:
     try:
         it = _Retry(handler, job)
-    except (Unfit, PastDeadline) as why_not:
+        if handler.needs_services:
+            it.before(services)
+    except _NOT_ATTEMPTED as why_not:
         return why_not
     try:
+        it.open_span(job.event["extra"])
         with it:
             result = run(handler, it, it.args, it.kwargs, handler.extensions.hooks)
         inner = it.returned(result)
     except BaseException as error:  # even `sys.exit()` must not end the thread
         inner = it.raised(error)
-    try:
-        if inner:
-            store(inner)
-    except NotScheduled as error:
-        it.raised(error)
+    if inner or handler.needs_services:
+        it.after(services, inner)
     return it.outcome
 
 
-async def attempt_async(handler: Handler, job: Job) -> Result:
+async def attempt_async(handler: Handler, job: Job, services: Services) -> Result:
     try:
         it = _Retry(handler, job)
-    except (Unfit, PastDeadline) as why_not:
+        if handler.needs_services:
+            await off_loop(it.before, services)
+    except _NOT_ATTEMPTED as why_not:
         return why_not
+    except CancelledError:
+        return Deferred()
     try:
+        it.open_span(job.event["extra"])
         with it:
             result = await run_async(handler, it, it.args, it.kwargs, handler.extensions.hooks)
         inner = it.returned(result)
     except BaseException as error:  # a timeout's cancellation too, which the engine recognises
         inner = it.raised(error)
-    try:
-        if inner:
-            await off_loop(store, inner)
-    except (NotScheduled, CancelledError) as error:
-        it.raised(error)
+    if inner or handler.needs_services:
+        try:
+            await off_loop(it.after, services, inner)
+        except CancelledError as error:
+            it.raised(error)
     return it.outcome

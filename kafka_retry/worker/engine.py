@@ -5,36 +5,49 @@ records, run what the lines hold, report results, send the outbound writes, and 
 acknowledgements.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from math import inf
 from random import Random
 
-from kafka_retry.core.admit import UNFIT, UNFIT_GRACE
+from kafka_retry.core.admit import DEFERRED, UNFIT, UNFIT_GRACE
 from kafka_retry.core.control import CONFIG, FENCES, Control, Entry, Key
-from kafka_retry.core.decide import Outcome, bury, decide
+from kafka_retry.core.decide import Outcome, Policy, bury, decide
 from kafka_retry.core.durations import format_duration
-from kafka_retry.core.event import FAILED, GAVE_UP, MAX_EVENT_BYTES, SUCCEEDED, TIMED_OUT, Event
-from kafka_retry.handlers.arguments import Unfit
+from kafka_retry.core.event import (
+    CALLER,
+    FAILED,
+    GAVE_UP,
+    MAX_EVENT_BYTES,
+    RESULT,
+    RUNNING,
+    SUCCEEDED,
+    TIMED_OUT,
+    Event,
+)
+from kafka_retry.core.leases import outcome_in
+from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
+from kafka_retry.handlers.secrets import Stored
 from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.observe.metrics import HandlerMetrics
 from kafka_retry.settings import Settings
 from kafka_retry.wire import headers
 from kafka_retry.wire.codec import Undecodable, UnknownSchema
 from kafka_retry.wire.headers import read_text, read_time, write_time
-from kafka_retry.wire.ids import new_id
-from kafka_retry.wire.records import Write, cancellation, read_task, wrap_junk
+from kafka_retry.wire.ids import derived_id, new_id
+from kafka_retry.wire.records import Write, cancellation, merging, read_task, wrap_junk
 from kafka_retry.worker.attempts import PastDeadline, Result
 from kafka_retry.worker.handover import Handover
 from kafka_retry.worker.intake import Intake, Record
+from kafka_retry.worker.leases import Leases
 from kafka_retry.worker.line import Line
 from kafka_retry.worker.lines import Lines
 from kafka_retry.worker.outbound import Outbound
 from kafka_retry.worker.partition import JOB_OVERHEAD, Job, Ownership, Partition
 from kafka_retry.worker.poison import Watch, is_guilty
+from kafka_retry.worker.unique import Admitted, Deferred, Merged
 
 _LONGEST_QUEUE = 10.0  # a task that waits longer in a line would hold back the commit
 _LONGEST_GRACE = 30.0  # for a timed-out attempt to end before its retry is scheduled
@@ -56,6 +69,7 @@ class Engine:
         self.intake = Intake(settings.topics)
         self.lines = Lines(handlers, self.control, patient=due_by < inf)
         self.outbound = Outbound(settings.topics, random or Random())
+        self.leases = Leases(self.outbound)
         self.watch = Watch(self.lines)
         self.handover = Handover(self.intake, self.watch)
         self.attempts = 0
@@ -110,10 +124,10 @@ class Engine:
             log.warning("task %s ended long after its timeout", job.event["task_id"])
             return
         self._in_hand -= 1
-        if isinstance(result, Unfit):
-            self._hold_unfit(job, str(result), now)
-        elif isinstance(result, PastDeadline):
-            self._bury(job, "its deadline has passed", now)
+        if job.leased:
+            self.outbound.note(job)
+        elif not isinstance(result, Outcome):
+            self._not_attempted(line.handler, job, result, now)
         elif job.expired and result.name not in (SUCCEEDED, GAVE_UP):
             self._conclude(line, job, _timed_out(line.handler, job, result.traceback), now)
         else:
@@ -132,13 +146,17 @@ class Engine:
                 elif overtime >= min(timeout, _LONGEST_GRACE) and not job.written_off:
                     job.written_off = True
                     self._in_hand -= 1
-                    self._conclude(line, job, _timed_out(line.handler, job, ""), now)
+                    if job.leased:
+                        self.outbound.note(job)
+                    else:
+                        self._conclude(line, job, _timed_out(line.handler, job, ""), now)
             stale = now - (_LONGEST_QUEUE if self._due_by == inf else timeout)
             if len(line.ready) > line.queue_limit + 1 - line.paused or any(
                 job.queued_at <= stale for job in line.first(1)
             ):
                 for job in self._withdraw(line, partial(_is_stale, stale + 1), line.queue_limit):
                     self._hold(line.handler, job, line.cause, now)
+        self.leases.expire(now)
         if now >= self._tidy_at:
             self._tidy_at = now + _TIDY_INTERVAL
             self.lines.forget_idle(now)
@@ -159,7 +177,8 @@ class Engine:
         return bool(self._in_hand or self.outbound.unacknowledged_bytes)
 
     def all_due_done(self) -> bool:
-        return not self.busy and self.intake.exhausted(self._due_by)
+        due_by = self._due_by
+        return not self.busy and self.intake.exhausted(due_by) and not self.leases.any_due(due_by)
 
     def _advance(self, job: Job, now: float) -> None:
         """Move a ready record on: to a shorter tier, to its handler's line, or back on hold."""
@@ -185,20 +204,66 @@ class Engine:
 
     def _route(self, job: Job, task: Event, now: float) -> None:
         """The event has the last word: headers may be missing or wrong."""
-        if self.control.has_fences and self._is_fenced(task):
+        handler = self.lines.handler(task["handler"])
+        if task["kind"] in (RUNNING, RESULT):
+            self._follow_lease(job, task, now)
+        elif self.control.has_fences and self._is_fenced(task):
             self._close_fenced(job, now)
-        elif task["due_at"] > now or job.wake_at > now:
-            job.headers |= headers.headers_of(task)
-            if task["due_at"] > job.wake_at:
-                job.wake_at = task["due_at"]
-                job.headers.pop(headers.WAKE_AT, None)
-            self.outbound.forward(job, now)
-        elif not (handler := self.lines.handler(task["handler"])):
+        elif job.wake_at > now or (
+            task["due_at"] > now and not (handler and handler.unique and task["key"])
+        ):
+            self._wait_until_due(job, now)
+        elif not handler:
             self._hold_unfit(job, f"no handler is named {task['handler']!r:.210}", now)
         elif job.partition.suspects and is_guilty(job):
             self._bury(job, "it killed the worker's process, again and again", now)
         else:
             self._queue(handler, job, task, now)
+
+    def _wait_until_due(self, job: Job, now: float) -> None:
+        job.headers |= headers.headers_of(job.event)
+        if job.event["due_at"] > job.wake_at:
+            job.wake_at = job.event["due_at"]
+            job.headers.pop(headers.WAKE_AT, None)
+        self.outbound.forward(job, now)
+
+    def _follow_lease(self, job: Job, event: Event, now: float) -> None:
+        if job.partition.topic != self._settings.topics.leases:
+            self._bury(job, "leases and results belong on the leases topic", now)
+        elif event["kind"] == RUNNING:
+            self.leases.open(job, self.intake.skew)
+        elif lease := self.leases.close(job, event):
+            task, ended_at = lease.event, min(job.appended_at - self.intake.skew, now)
+            event_id = derived_id(task["task_id"], task["generation"], event["attempt"])
+            outcome = outcome_in(event, task, event_id, ended_at)
+            if task["secrets"]:
+                outcome.hide(Stored(task["arguments"], task["secrets"]).hider())
+            handler = self.lines.handler(task["handler"])
+            if handler and not event["reason"]:
+                line = self.lines.find(handler, task["lane"] if handler.has_lanes else "")
+                self._conclude(line, lease, outcome, now, ended_at)
+                return
+            # This worker may lack the handler, which only its next attempt needs.
+            rule = parse_rule(self._settings.rule, self._settings.timezone)
+            ended = decide(task, outcome, Policy(rule, 0, self._settings.max_retry_after), ended_at)
+            if event["reason"]:
+                dropped = cancellation(ended, Entry(event["reason"], CALLER, now), now)
+                self.outbound.note(lease, ended, dropped)
+            else:
+                self.outbound.record(lease, ended, now)
+
+    def _not_attempted(self, handler: Handler, job: Job, why: Exception, now: float) -> None:
+        match why:
+            case PastDeadline():
+                self._bury(job, "its deadline has passed", now)
+            case Deferred():
+                self._hold(handler, job, DEFERRED, now)
+            case Admitted():
+                self._wait_until_due(job, now)
+            case Merged(holder):
+                self.outbound.note(job, *merging(job.event, holder, now))
+            case _:
+                self._hold_unfit(job, str(why), now)
 
     def _queue(self, handler: Handler, job: Job, task: Event, now: float) -> None:
         if handler.has_lanes and not task["lane"]:
@@ -215,12 +280,14 @@ class Engine:
         self._in_hand += 1
         self.lines.put(line, job, now)
 
-    def _conclude(self, line: Line, job: Job, outcome: Outcome, now: float) -> None:
+    def _conclude(
+        self, line: Line, job: Job, outcome: Outcome, now: float, ended_at: float = 0.0
+    ) -> None:
         self.attempts += 1
         if line.breaker:
             line.breaker.record(outcome.name in (FAILED, TIMED_OUT))
             line.set_rate()
-        event = decide(job.event, outcome, line.handler.policy, now)
+        event = decide(job.event, outcome, line.handler.policy, ended_at or now)
         if self.control.has_fences and outcome.name != SUCCEEDED and self._is_fenced(event):
             line.handler.metrics.count_attempt(event)
             self._close_fenced(job, now, event)
@@ -275,14 +342,10 @@ class Engine:
         self.outbound.hold(job, cause, now - (read_time(job.headers, headers.DUE_AT) or now), now)
 
     def _release(self, unwanted: Callable[[Job], bool]) -> None:
-        jobs = self.intake.withdraw(unwanted)
+        jobs = self.intake.withdraw(unwanted) + self.leases.withdraw(unwanted)
         for line in list(self.lines.active):
             jobs += self._withdraw(line, unwanted)
-        offsets = defaultdict(list)
-        for job in jobs:
-            offsets[job.partition].append(job.offset)
-        for partition, released in offsets.items():
-            partition.offsets.release(released)
+        self.intake.release(jobs)
 
     def _withdraw(
         self, line: Line, unwanted: Callable[[Job], bool], keep: float = inf

@@ -10,7 +10,7 @@ from contextvars import Context
 from queue import Empty, SimpleQueue
 
 from kafka_retry.observe.logs import Throttled
-from kafka_retry.worker.attempts import Result, attempt, attempt_async
+from kafka_retry.worker.attempts import Result, Services, attempt, attempt_async
 from kafka_retry.worker.line import Line
 from kafka_retry.worker.partition import Job
 
@@ -24,8 +24,8 @@ class Threads:
     few threads and slow ones their whole share. They are daemons, since one may hang for good.
     """
 
-    def __init__(self, done: Done) -> None:
-        self._done = done
+    def __init__(self, done: Done, services: Services) -> None:
+        self._done, self._services = done, services
         self._calls: SimpleQueue[Line | None] = SimpleQueue()
         self._lock = threading.Lock()
         self._idle = 0
@@ -64,7 +64,7 @@ class Threads:
             while job := line.take(time.time()):
                 if line.can_start(job.started_at):
                     self.wake(line)
-                result = Context().run(attempt, line.handler, job)
+                result = Context().run(attempt, line.handler, job, self._services)
                 line.done(job)
                 self._done.put((line, job, result, time.time()))
             with self._lock:
@@ -89,8 +89,10 @@ class Threads:
 class Coroutines:
     """Uses the service's own event loop if given one, and otherwise starts its own."""
 
-    def __init__(self, done: Done, loop: asyncio.AbstractEventLoop | None) -> None:
-        self._done = done
+    def __init__(
+        self, done: Done, services: Services, loop: asyncio.AbstractEventLoop | None
+    ) -> None:
+        self._done, self._services = done, services
         self._loop = loop
         self._closed: asyncio.Event | None = None
         self._tasks: dict[Job, asyncio.Task[None]] = {}
@@ -131,7 +133,7 @@ class Coroutines:
 
     async def _run(self, line: Line, job: Job) -> None:
         job.started_at = time.time()
-        result = await attempt_async(line.handler, job)
+        result = await attempt_async(line.handler, job, self._services)
         del self._tasks[job]
         line.done(job)
         self._done.put((line, job, result, time.time()))

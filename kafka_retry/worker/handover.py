@@ -23,10 +23,12 @@ class Handover:
 
     def assign(self, commits: dict[tuple[str, int], Commit], now: float) -> list[Partition]:
         """Own these partitions. Each is to be read, unpaused, from its offsets' `position`."""
+        returning = set(self._intake.partitions.values())
         partitions = self._intake.assign({name: settled_part(c) for name, c in commits.items()})
         for partition, commit in zip(partitions, commits.values(), strict=True):
             _, note, doubt, *_ = f"{commit.metadata}//".split("/")
-            self._watch.inherit(partition, note, now)
+            if partition not in returning:  # if it is, its last owner is alive: it is us
+                self._watch.inherit(partition, note, now)
             if doubt.isdecimal():
                 partition.doubt_until = float(doubt)
             elif note or self.worked_before:  # its owner died, or its commit was deleted

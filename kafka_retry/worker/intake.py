@@ -1,5 +1,6 @@
 """Reading tiers: which records to take now, when to pause and resume, and the last-second timer."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from heapq import heapify, heappop, heappush
 from itertools import count
@@ -147,6 +148,16 @@ class Intake:
         heapify(self._timers)
         self._timer_bytes -= sum(job.size for job in withdrawn)
         return withdrawn
+
+    def release(self, jobs: Iterable[Job]) -> None:
+        """Leave jobs unsettled in Kafka. Reading on from where we are would take them for gaps."""
+        offsets = defaultdict(list)
+        for job in jobs:
+            offsets[job.partition].append(job.offset)
+        for partition, released in offsets.items():
+            partition.offsets.release(released)
+            if partition.ownership is Ownership.OURS:
+                self.pause(partition, -inf)
 
     def next_timer(self) -> float:
         return self._timers[0][0] if self._timers else inf

@@ -12,9 +12,11 @@ from kafka_retry.handlers.diagnostics import host
 from kafka_retry.kafka import clients, control, topics
 from kafka_retry.observe.logs import log
 from kafka_retry.wire.entries import Change
+from kafka_retry.worker.attempts import Services
 from kafka_retry.worker.engine import Engine
 from kafka_retry.worker.executors import Coroutines, Done, Threads
 from kafka_retry.worker.group import Member
+from kafka_retry.worker.unique import Claims
 from kafka_retry.worker.upkeep import Upkeep
 from kafka_retry.worker.writer import Writer
 
@@ -41,9 +43,12 @@ class Worker:
         self._once = once
         self._engine = Engine(app.settings, app.handlers, due_by=time.time() if once else inf)
         self._done: Done = SimpleQueue()
-        self._orders: SimpleQueue[list[Change]] = SimpleQueue()
-        self._threads = Threads(self._done)
-        self._coroutines = Coroutines(self._done, loop)
+        self._orders: SimpleQueue[list[Change] | float] = SimpleQueue()
+        claims = Claims(app.settings, self._engine.control, self._engine.intake)
+        self._claims = claims if any(handler.unique for handler in app.handlers.values()) else None
+        services = Services(app.sender, claims)
+        self._threads = Threads(self._done, services)
+        self._coroutines = Coroutines(self._done, services, loop)
         self._stop_by = inf
         self._sweep_at = self._polled_at = self._stirred_at = 0.0
 
@@ -68,11 +73,14 @@ class Worker:
                 if problem.loses_tasks:
                     raise ConfigError(str(problem))
                 log.warning("%s", problem)
+            engine.control.fresh_at = time.time()
             changes, offset = control.read_changes(admin, settings, "workers")
             engine.obey(changes, time.time())
             engine.handover.worked_before = control.check_group(engine.control, settings)
-            stack.callback(control.Follower(settings, "workers", self._orders.put, offset).close)
-            self._upkeep = Upkeep(admin, settings, configs)
+            on_fresh = self._orders.put if self._claims else None
+            follower = control.Follower(settings, "workers", self._orders.put, offset, on_fresh)
+            stack.callback(follower.close)
+            self._upkeep = Upkeep(admin, settings, configs, self._claims)
             stack.callback(self._upkeep.close)
             self._writer = Writer(settings, self._engine, self._upkeep.topic_is_missing)
             stack.callback(self._writer.close)
@@ -121,7 +129,10 @@ class Worker:
         """Start what is due, wait a little for attempts to end, and write what follows."""
         engine, now = self._engine, time.time()
         while not self._orders.empty():
-            engine.obey(self._orders.get(), now)
+            if isinstance(order := self._orders.get(), float):
+                engine.control.fresh_at = order
+            else:
+                engine.obey(order, now)
         engine.fire(now)
         for line in engine.lines.active:
             if line.can_start(now):

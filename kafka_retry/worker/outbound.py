@@ -74,6 +74,8 @@ class Outbound:
     def settle(self, job: Job) -> None:
         job.partition.offsets.taken.pop(job.offset, None)
         job.partition.changed = True
+        if job.settles_too:
+            self.settle(job.settles_too)
 
     def _history(self, events: tuple[Event, ...]) -> tuple[Write, ...]:
         return tuple(history_write(event, encode(event), self._topics) for event in events)

@@ -58,10 +58,12 @@ class Job:
         "expired",
         "headers",
         "key",
+        "leased",
         "may_have_run",
         "offset",
         "partition",
         "queued_at",
+        "settles_too",
         "size",
         "started_at",
         "unacknowledged",
@@ -90,6 +92,8 @@ class Job:
         self.queued_at = self.started_at = 0.0
         self.cleared = False  # to start, while the worker is looking for a poison task
         self.may_have_run = False
+        self.leased = False  # so its lease, not its outcome, carries its task on
+        self.settles_too: Job | None = None
         self.expired = False  # it ran past its timeout
         self.written_off = False  # and then for so long that the task went on without it
         self.unacknowledged = 0  # writes that follow from it

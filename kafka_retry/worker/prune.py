@@ -12,6 +12,7 @@ from kafka_retry.kafka.publisher import Publisher, publish_all
 from kafka_retry.settings import Settings
 from kafka_retry.wire.entries import remove
 from kafka_retry.wire.records import cancellation, writes_for
+from kafka_retry.worker.unique import Claims
 
 # By then every worker has heard of a fence, and writes no more records that it concerns.
 FENCE_MARGIN = 600.0
@@ -19,8 +20,16 @@ _CHANGES_KEPT = 1000
 _STALE_REPORT = 600.0
 
 
-def prune(admin: AdminClient, settings: Settings, publisher: Publisher, now: float) -> None:
+def prune(
+    admin: AdminClient,
+    settings: Settings,
+    publisher: Publisher,
+    now: float,
+    claims: Claims | None = None,
+) -> None:
     control = read_control(admin, settings, "workers")
+    if claims:
+        claims.tidy(control, now)
     spent = _spent_fences(admin, settings, control, now)
     if any(key[0] != SUPERSEDE for key in spent):
         # A dead letter must not outlive its fence, or a replay would bring it back.

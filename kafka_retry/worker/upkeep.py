@@ -20,6 +20,7 @@ from kafka_retry.settings import Settings
 from kafka_retry.wire.entries import put, remove
 from kafka_retry.worker.engine import Engine
 from kafka_retry.worker.prune import FENCE_MARGIN, prune
+from kafka_retry.worker.unique import Claims
 
 _INTERVAL = 2.0
 _SLOW_INTERVAL = 30.0
@@ -45,14 +46,17 @@ class _View:
 
 
 class Upkeep:
-    def __init__(self, admin: AdminClient, settings: Settings, configs: topics.Configs) -> None:
+    def __init__(
+        self, admin: AdminClient, settings: Settings, configs: topics.Configs, claims: Claims | None
+    ) -> None:
+        self._claims = claims
         self.committed: dict[Name, int] = {}  # acknowledged, and not yet trimmed to
         self._settings = settings
         self._retention = {name: topics.retention_of(config) for name, config in configs.items()}
         self._may_trim = settings.trim
         self._trimmed: dict[Name, int] = {}
         self._measured: set[str] = set()
-        self._topic_missing = False
+        self._topic_missing = self._failed = False
         self._all_partitions = self._count_partitions(admin)
         self._rate_share = 0.0
         self._publisher = KafkaPublisher(settings)
@@ -105,6 +109,8 @@ class Upkeep:
                 work = self._views.get()
                 try:
                     admin.poll(0)
+                    if self._failed and work:  # the client does not look for new leaders itself
+                        self._failed, self._all_partitions = False, self._count_partitions(admin)
                     self._trim(admin)
                     if self._topic_missing:
                         self._topic_missing = False
@@ -114,6 +120,7 @@ class Upkeep:
                         self._do_rare_chores(admin, *work)
                     self._report_breakers(self._breakers if work else [])
                 except (KafkaException, Unavailable) as error:
+                    self._failed = True
                     self._log.warning("upkeep failed for now: %s", clients.describe(error))
                 if not work:
                     return
@@ -127,7 +134,7 @@ class Upkeep:
             self._all_partitions = self._count_partitions(admin)
         if tick >= self._prune_at and (self._settings.topics.inbox, 0) in views:  # one worker does
             self._prune_at = tick + FENCE_MARGIN
-            prune(admin, self._settings, self._publisher, now)
+            prune(admin, self._settings, self._publisher, now, self._claims)
 
     def _report_breakers(self, breakers: list[tuple[str, str]]) -> None:
         """For `status`. A report is renewed while it holds, so a dead worker's goes stale."""
@@ -184,6 +191,7 @@ class Upkeep:
             labels, age = (self._settings.namespace, topic), broker_now - oldest
             BACKLOG.labels(*labels, "overdue").set(overdue)
             BACKLOG.labels(*labels, "waiting").set(max(total - overdue, 0))
-            OVERDUE_AGE.labels(*labels).set(max(age - self._settings.topics.delay_of(topic), 0))
+            overdue_age = max(age - self._settings.topics.delay_of(topic), 0) if overdue else 0
+            OVERDUE_AGE.labels(*labels).set(overdue_age)
             if retention := self._retention.get(topic):
                 EXPIRY.labels(*labels).set(retention - age)

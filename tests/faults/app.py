@@ -25,6 +25,18 @@ async def asynchronous(item: int) -> None:
         raise ConnectionError("down")
 
 
+@app.retry("ahead", key="item", write_ahead=True, timeout="20s")
+def ahead(item: int) -> None:
+    if note_run(item) <= failures_of(item):
+        raise ConnectionError("down")
+
+
+@app.retry("unique", key="item", unique=True)
+def unique(item: int) -> None:
+    if note_run(item) <= failures_of(item):
+        raise ConnectionError("down")
+
+
 @app.retry("hung", timeout="1d")
 def hung(padding: str) -> None:
     threading.Event().wait()

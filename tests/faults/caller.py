@@ -9,10 +9,11 @@ import time
 from contextlib import suppress
 
 from kafka_retry import NotScheduled, task_of
-from tests.faults.app import asynchronous, plain
+from tests.faults.app import ahead, asynchronous, plain, unique
 from tests.faults.work import failures_of
 
 _TICK = 0.1
+_RARE = {0: ahead, 500: unique}
 
 
 def main(item, per_second, told):
@@ -24,7 +25,7 @@ def main(item, per_second, told):
         with suppress(NotScheduled):
             for called in filter(failures_of, items[::10]):
                 try:
-                    plain(called)
+                    _RARE.get(called % 1000, plain)(called)
                 except ConnectionError as error:
                     tell([called], [task_of(error)])
             for handler, parity in (plain, 0), (asynchronous, 1):

@@ -68,11 +68,10 @@ def kill_caller(system):
     return 0
 
 
-@clean
 def freeze_caller(system):
     with _frozen(system.caller):
         _last(system, 7)
-    return 0
+    return 5  # a write that it then takes for timed out goes to the outbox as well
 
 
 @clean
@@ -128,17 +127,15 @@ def stop_database(system):
     system.database.stop()
     _last(system, 8)
     system.database.start()
-    return 0
+    return 15  # unique tasks wait for it
 
 
-@clean
 def reject_writes(system):
     tier = system.random.choice(system.live.topics.tiers[:2])
     system.live.alter(tier, "max.message.bytes", 64)
     _last(system, 5)
     system.live.alter(tier, "max.message.bytes", 1_048_588)
-    time.sleep(2)  # so that a stop that follows is a clean one: it has no refused writes left
-    return 5
+    return 25  # a batch that is refused in part goes to the outbox whole
 
 
 def delete_offsets(system):

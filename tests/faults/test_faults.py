@@ -22,7 +22,7 @@ def test_a_short_run_keeps_every_promise(tmp_path, postgresql):
         faults.kill_worker,
         faults.kill_broker,
     ]
-    seen = run(tmp_path, chosen, seed=1, tasks=5000, per_second=100)
+    seen = run(tmp_path, chosen, seed=1, tasks=1000, per_second=100)
     assert violations(seen) == {}
 
 

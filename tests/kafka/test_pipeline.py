@@ -194,7 +194,7 @@ def test_once_runs_what_is_due_and_returns(live):
 
 
 def test_a_worker_writes_the_history_that_a_caller_lost(live, monkeypatch):
-    monkeypatch.setattr(live.app.sender.publisher, "publish_later", lambda writes: None)
+    monkeypatch.setattr(live.app.sender.publisher, "publish_later", lambda *_: None)
     live.app.retry("flaky", suppress=True)(lambda item: 1 / 0)(1)
     live.worker()
     until(lambda: [event["outcome"] for event in live.history()] == ["failed", "succeeded"])

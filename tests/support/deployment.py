@@ -202,9 +202,8 @@ class Deployment:
             return [message for number in reader.ends for message in reader.read(number)]
 
     def history(self, task_id=None):
-        events = {
-            e["event_id"]: e for m in self.records(self.topics.history) for e in [decode(m.value())]
-        }
+        decoded = (decode(record.value()) for record in self.records(self.topics.history))
+        events = {(event["task_id"], event["event_id"]): event for event in decoded}
         found = [event for event in events.values() if task_id in (None, event["task_id"])]
         return sorted(found, key=lambda event: event["at"])
 
@@ -226,7 +225,7 @@ class Deployment:
 
     def settled(self):
         """Whether every task has ended and been committed."""
-        names = self.topics.inbox, self.topics.replay, *self.topics.tiers
+        names = self.topics.inbox, self.topics.replay, self.topics.leases, *self.topics.tiers
         ends = {name: self.offsets(name) for name in names}
         committed = all(
             {n: tp.offset for n, tp in self.commits(name).items() if tp.offset}

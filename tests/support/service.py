@@ -42,6 +42,12 @@ def gated(item: int, gate: str) -> None:
         time.sleep(0.02)
 
 
+@app.retry("ahead", write_ahead=True, timeout="6s")
+def ahead(item: int, seconds: float) -> None:
+    if note_run(item) == 1:
+        time.sleep(seconds)
+
+
 @app.retry("spin")
 def spin() -> None:
     while True:

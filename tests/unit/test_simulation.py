@@ -63,7 +63,7 @@ class Simulation:
         if self.running:
             line, job = self.running.pop(self.random.randrange(len(self.running)))
             self.started_at = job.started_at
-            outcome = attempt(line.handler, job)
+            outcome = attempt(line.handler, job, None)
             assert outcome.error_type != "AssertionError", outcome.error_message
             line.done(job)
             self.driver.engine.finish(line, job, outcome, self.now)
@@ -85,6 +85,7 @@ class Simulation:
 
     def restart(self):
         self.driver.engine.stop()
+        self.driver.read(self.now)  # a worker goes on polling while it drains
         while self.running:
             self.finish()
         self.driver.flush()

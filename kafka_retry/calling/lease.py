@@ -1,0 +1,80 @@
+"""Writing a lease before the work starts, and its result afterwards."""
+
+from contextlib import suppress
+from zlib import crc32
+
+from kafka_retry.calling.sender import Sender
+from kafka_retry.core.decide import Outcome
+from kafka_retry.core.errors import GiveUp, RetryAfter, Unavailable
+from kafka_retry.core.event import FAILED, GAVE_UP, MAX_MESSAGE_LENGTH, SUCCEEDED, Event, clip
+from kafka_retry.core.leases import Token, lease_on, result_for
+from kafka_retry.handlers.diagnostics import describe, host
+from kafka_retry.handlers.handler import Handler
+from kafka_retry.observe.logs import log
+from kafka_retry.wire.codec import encode
+from kafka_retry.wire.ids import new_id
+from kafka_retry.wire.records import Write, history_write
+
+
+def result_write(
+    sender: Sender, token: Token, outcome: Outcome, dropped_because: str = ""
+) -> Write:
+    result = result_for(token, outcome, sender.clock(), dropped_because)
+    return Write(sender.settings.topics.leases, encode(result), partition=token.partition)
+
+
+def late_result(sender: Sender, token: str, error: BaseException | str | None) -> Write:
+    outcome = Outcome(SUCCEEDED if error is None else FAILED, new_id(), "", 0)
+    if isinstance(error, BaseException):
+        outcome.error_type, outcome.error_message, outcome.traceback = describe(error)
+        outcome.name = GAVE_UP if isinstance(error, GiveUp) else FAILED
+        outcome.retry_after = error.seconds if isinstance(error, RetryAfter) else None
+    elif error is not None:
+        outcome.error_message = clip(str(error), MAX_MESSAGE_LENGTH)
+    return result_write(sender, Token.parse(token), outcome)
+
+
+class Lease:
+    """Making one waits until it is stored, or raises `Unavailable`."""
+
+    def __init__(
+        self, sender: Sender, handler: Handler, task: Event, actor: str, began: float | None = None
+    ) -> None:
+        topics, window = sender.settings.topics, handler.late_result or handler.policy.timeout
+        lease = lease_on(task, window, bool(handler.late_result), new_id(), sender.clock())
+        lease["actor"], lease["host"] = actor, host()
+        partition = crc32(task["task_id"].encode()) % _partitions(sender, began)
+        value = encode(lease)
+        record = Write(topics.leases, value, partition=partition)
+        self.token = Token(task["task_id"], task["generation"], task["attempt"] + 1, partition)
+        self._sender = sender
+        self._in_outbox = sender.deliver([record], [history_write(lease, value, topics)], began)
+
+    def end(self, outcome: Outcome, dropped_because: str = "", began: float | None = None) -> None:
+        """The task is safe either way: without a result, it is retried at the lease's deadline."""
+        write = result_write(self._sender, self.token, outcome, dropped_because)
+        try:
+            self._sender.deliver([write], [], began, detour=self._in_outbox)  # behind its lease
+        except Unavailable as error:
+            log.warning("task %s will be retried at its deadline: %s", self.token.task_id, error)
+
+    def end_without_waiting(self, outcome: Outcome) -> bool:
+        """False if that cannot be done, and `end` must be called."""
+        if not self._in_outbox:
+            with suppress(Unavailable):
+                write = result_write(self._sender, self.token, outcome)
+                self._sender.publisher.publish_later([write], promptly=True)
+        return not self._in_outbox
+
+
+def _partitions(sender: Sender, began: float | None) -> int:
+    fallback = sender.fallback
+    if fallback and fallback.kafka_is_down(sender.publisher):
+        return 1
+    try:
+        return sender.publisher.partitions(sender.settings.topics.leases, sender.deadline(began))
+    except Unavailable as error:
+        if not fallback:
+            raise
+        fallback.kafka_failed(error)
+        return 1

@@ -39,7 +39,8 @@ _CONSUMER = {
     "fetch.queue.backoff.ms": 10,
     # Small fetches: limits count compressed bytes, and a pause throws the prefetch away.
     "max.partition.fetch.bytes": 128 * 1024,
-    "fetch.max.bytes": 1024 * 1024,
+    "fetch.max.bytes": 256 * 1024,  # a broker sends a larger record all the same
+    "message.max.bytes": 256 * 1024,  # which may not exceed that
     "receive.message.max.bytes": 110_000_000,
     "queued.max.messages.kbytes": 8 * 1024,
     "queued.min.messages": 10_000,

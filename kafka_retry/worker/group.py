@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from math import inf
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -160,8 +161,20 @@ class Member:
             (partition,) = self._intake.assign({(partition.topic, partition.number): Commit(0)})
         partition.offsets.skip_to(low)
         # A partition that has failed this way starts again only on a new assignment.
-        self._consumer.incremental_unassign([where])
-        self._consumer.incremental_assign([_position(partition)])
+        owned = self._intake.owned()
+        if self._incremental:
+            self._consumer.incremental_unassign([_position(each) for each in owned])
+        self._start_reading(owned)
+        for each in owned:  # so that what is left of this batch is read again
+            self._intake.pause(each, -inf)
+
+    def _start_reading(self, partitions: list[Partition]) -> None:
+        positions = [_position(partition) for partition in partitions]
+        if self._incremental:
+            self._consumer.incremental_assign(positions)
+        else:
+            self._consumer.assign(positions)
+        self._consumer.resume(positions)  # a pause outlives its assignment
 
     def _guarded(self, callback: Callback) -> Callable[[Consumer, list[TopicPartition]], None]:
         """A callback that raised would lose fetched records, and hang `close()`."""
@@ -182,12 +195,7 @@ class Member:
         }
         partitions = self._engine.handover.assign(commits, time.time())
         self._commit_now(partitions, leaving=False)  # so that a death from here on is counted
-        positions = [_position(partition) for partition in partitions]
-        if self._incremental:
-            self._consumer.incremental_assign(positions)
-        else:
-            self._consumer.assign(positions)
-        self._consumer.resume(positions)  # a pause outlives its assignment
+        self._start_reading(partitions)
         self.joined = True
         log.info("working on %d partitions", len(self._intake.owned()))
 

@@ -183,7 +183,9 @@ def test_deleting_the_groups_offsets_skips_nothing(live):
     ran_once_each(live, 100)
 
 
-def test_records_deleted_above_the_commit_are_a_counted_error(live):
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_records_deleted_above_the_commit_are_a_counted_error(live, protocol):
+    live.worker_settings["consumer__group_protocol"] = protocol
     live.given["partitions"] = 1
     live.send_all("flaky", items(5))
     live.cli("worker", SERVICE, "--once")

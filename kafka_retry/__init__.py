@@ -15,6 +15,7 @@ from kafka_retry.core.errors import (
 
 if TYPE_CHECKING:
     from kafka_retry.app import RetryApp
+    from kafka_retry.calling.records import KafkaRecord
     from kafka_retry.handlers.listeners import Report
     from kafka_retry.handlers.providers import Provided
     from kafka_retry.handlers.secrets import Sensitive
@@ -25,6 +26,7 @@ __all__ = [
     "Attempt",
     "ConfigError",
     "GiveUp",
+    "KafkaRecord",
     "NotScheduled",
     "Provided",
     "Report",
@@ -41,6 +43,7 @@ __all__ = [
 # Loaded on first use, so that `--help` and the pytest plugin do not pay for Kafka and pydantic.
 _LAZY = {
     "RetryApp": "app",
+    "KafkaRecord": "calling.records",
     "Report": "handlers.listeners",
     "Provided": "handlers.providers",
     "Sensitive": "handlers.secrets",

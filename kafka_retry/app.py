@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Un
 
 from kafka_retry.calling.decorator import decorate
 from kafka_retry.calling.lease import late_result
+from kafka_retry.calling.records import TOKEN_HEADER, KafkaRecord, task_for
 from kafka_retry.calling.sender import Sender, off_loop
 from kafka_retry.calling.submit import Retrying, Schedule
 from kafka_retry.core.attempt import Attempt
 from kafka_retry.core.durations import Duration
-from kafka_retry.core.errors import ConfigError
+from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.core.event import MAX_KEY_LENGTH, Event, clip, new_task
+from kafka_retry.core.leases import is_token
 from kafka_retry.handlers.arguments import Unstorable, dump_untyped
 from kafka_retry.handlers.extensions import Extensions, Hook
 from kafka_retry.handlers.handler import Handler
@@ -80,15 +82,18 @@ class RetryApp:
 
         def register(function: Callable[..., Any]) -> Callable[..., Any]:
             handler = Handler(name, function, options, self.settings, self.extensions)
-            for other in self.handlers.values():
-                if twice := set(other.names).intersection(handler.names):
-                    raise ConfigError(f"handler {min(twice)!r} is declared twice")
-            if overrides := self.sender.live.control.overrides(name):
-                handler.configure(self.settings, overrides)
-            self.handlers[name] = handler
+            self.register(handler)
             return decorate(self.sender, handler, suppress)
 
         return register
+
+    def register(self, handler: Handler) -> None:
+        for other in self.handlers.values():
+            if twice := set(other.names).intersection(handler.names):
+                raise ConfigError(f"handler {min(twice)!r} is declared twice")
+        if overrides := self.sender.live.control.overrides(handler.name):
+            handler.configure(self.settings, overrides)
+        self.handlers[handler.name] = handler
 
     def provide(
         self, kind: object, factory: Callable[[], object] | None = None, *, instance: object = None
@@ -173,6 +178,23 @@ class RetryApp:
         await schedule.store_async(
             self.sender, [task := self._task(name, arguments, key, schedule)]
         )
+        return task["task_id"]
+
+    def hand_over(self, name: str, message: Any, error: BaseException | str) -> str:
+        """Store a consumed confluent-kafka message that failed, so that its consumer can move on.
+
+        The handler gets it as `record: KafkaRecord`. Returns the task's id.
+        """
+        check_name(name)
+        record = message if isinstance(message, KafkaRecord) else KafkaRecord.of(message)
+        try:
+            if is_token(token := record.header(TOKEN_HEADER)):
+                self.resolve(token, error)
+                return token.partition(".")[0]
+            task = task_for(name, record, error, self.sender.clock())
+        except (Unstorable, Unavailable) as why:
+            raise self.sender.refusal(name, str(why)) from None
+        self.sender.send([task])
         return task["task_id"]
 
     def cancel(self, name: str, key: object) -> None:

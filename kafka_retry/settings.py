@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -26,7 +27,7 @@ from kafka_retry.core.tiers import LAST_STRETCH, Topics
 _PREFIX = "KAFKA_RETRY_"
 # Two variables that are read elsewhere, and those that Kubernetes sets for a Service of our name.
 _NOT_A_SETTING = re.compile(r"config|maven_url|(.+_)?(service_(host|port).*|port(_[0-9]+_.+)?)")
-_TABLES = ("kafka", "producer", "consumer", "topic_config")
+_TABLES = ("kafka", "producer", "consumer", "topic_config", "schema_registry")
 # The promises rest on these librdkafka properties.
 _FIXED = {
     "acks",
@@ -90,6 +91,13 @@ def _ladder(tiers: tuple[float, ...]) -> tuple[float, ...]:
     return tuple(sorted(set(tiers)))
 
 
+def _http_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("it must start with http:// or https:// and name a host")
+    return url
+
+
 def _default(text: str) -> Any:
     """A default as a user would write it; validation gives it the field's type."""
     return text
@@ -99,6 +107,33 @@ Seconds = Annotated[float, BeforeValidator(parse_duration)]
 Period = Annotated[Seconds, Field(gt=0)]
 Table = Annotated[dict[str, Any], BeforeValidator(_dotted), Field(repr=False)]
 Properties = Annotated[Table, AfterValidator(_not_fixed)]
+
+
+class TargetSettings(BaseModel):
+    """A handler with no code; docs/protocol.md describes these."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    url: Annotated[str, AfterValidator(_http_url)] | None = None
+    secret_env: str | None = None
+    headers: dict[str, str] = {}
+    topic: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")] | None = None
+
+    rule: str | None = None
+    timeout: str = "30s"
+    deadline: str | None = None
+    concurrency: int | None = None
+    rate: str | None = None
+    breaker: bool | None = None
+    lane: str | None = None
+    late_result: bool | str | None = None
+    aliases: list[str] | None = None
+
+    @model_validator(mode="after")
+    def _one_destination(self) -> Self:
+        if bool(self.url) == bool(self.topic):
+            raise ValueError("give it a url or a topic")
+        return self
 
 
 class Settings(BaseModel):
@@ -144,6 +179,10 @@ class Settings(BaseModel):
     producer: Properties = {}
     consumer: Properties = {}
     topic_config: Table = {}
+    schema_registry: Table = {}
+
+    token: Annotated[str, Field(min_length=16)] | None = Field(default=None, repr=False)
+    handlers: dict[str, TargetSettings] = Field(default={}, repr=False)
 
     @model_validator(mode="after")
     def _check_rule(self) -> Self:
@@ -167,6 +206,7 @@ def load_settings(**arguments: Any) -> Settings:
     for source in _from_file(), _from_environment(), given:
         for name, value in source.items():
             both_tables = isinstance(value, dict) and isinstance(values.get(name), dict)
+            both_tables &= name in _TABLES
             values[name] = _dotted(values[name]) | _dotted(value) if both_tables else value
     if "namespace" not in values:
         raise ConfigError(f"no namespace: pass one, or set {_PREFIX}NAMESPACE")
@@ -174,7 +214,8 @@ def load_settings(**arguments: Any) -> Settings:
         return Settings(**values)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        name = str(error["loc"][0]) if error["loc"] else "rule"
+        path = error["loc"][: 3 if error["loc"][:1] == ("handlers",) else 1]
+        name = ".".join(map(str, path)) or "rule"
         message = error["msg"].removeprefix("Value error, ")
         raise ConfigError(f"bad setting {name}: {message}") from None
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from kafka_retry.cli import config, dlt, health, local, run, tasks, topics
+from kafka_retry.cli import config, dlt, health, local, run, serve, submit, tasks, topics
 from kafka_retry.cli.options import Commands
 from kafka_retry.core.errors import ConfigError, Unavailable
 
@@ -12,6 +12,8 @@ cli = Commands("Durable, non-blocking retries on Kafka.")
 cli.add(run.worker)
 cli.add(run.sink)
 cli.add(run.relay)
+cli.add(serve.serve)
+cli.add(submit.submit)
 cli.add(health.status)
 cli.add(health.doctor)
 cli.add(config.pause)

@@ -27,8 +27,10 @@ def broker(
         raise Unavailable(f"Kafka has stopped; its log is under {folder}")
 
 
-def demo() -> None:
+def demo(
+    stay: Annotated[bool, typer.Option("--stay", help="Keep the dashboard open.")] = False,
+) -> None:
     """Watch calls fail, retry, die and be replayed, on a real broker."""
     from kafka_retry.demo.tour import run
 
-    run()
+    run(stay)

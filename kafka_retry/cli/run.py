@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kafka_retry.cli.options import LogLevel, MetricsPort, Servers, Target
+from kafka_retry.cli.options import LogLevel, MetricsPort, Target
 from kafka_retry.core.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -24,26 +24,31 @@ _SINK_CATCH_UP_ONCE = 600.0
 
 
 def worker(
-    servers: Servers,
-    path: Annotated[str, typer.Argument(metavar="MODULE:APP", help="As in billing.tasks:app.")],
+    target: Target,
+    path: Annotated[
+        str | None, typer.Argument(metavar="[MODULE:APP]", help="As in billing.tasks:app.")
+    ] = None,
     once: Annotated[bool, typer.Option("--once", help="Run what is due now, then exit.")] = False,
     sink: Annotated[bool, typer.Option("--sink", help="Also write history.")] = False,
     concurrency: Annotated[int | None, typer.Option(help="Attempts at once, a handler.")] = None,
     metrics_port: MetricsPort = None,
     log_level: LogLevel = "info",
 ) -> None:
-    """Run an app's tasks as they come due."""
+    """Run tasks as they come due: an app's, and those of the handlers in kafka-retry.toml."""
+    from kafka_retry.app import RetryApp
+    from kafka_retry.targets import declare_targets
     from kafka_retry.worker.loop import Worker
 
-    app = load_app(path)
-    given = vars(servers) | {
+    app = load_app(path) if path else RetryApp(target.namespace)
+    given = vars(target) | {
         "metrics_port": metrics_port,
         "concurrency": concurrency,
         "async_concurrency": concurrency,
     }
     app.configure(**{name: value for name, value in given.items() if value is not None})
+    declare_targets(app)
     runner = Worker(app, once=once)
-    _observe(app.settings, log_level)
+    observe(app.settings, log_level)
     _collect_garbage_rarely()
     sys.setswitchinterval(0.0005)  # or CPU-bound handlers would starve the loop of the GIL
     stop_on_signal(runner.stop, app.settings.drain + sink * _SINK_CATCH_UP)
@@ -65,7 +70,7 @@ def sink(
 
     settings = target.settings(metrics_port=metrics_port)
     runner = Sink(settings)
-    _observe(settings, log_level)
+    observe(settings, log_level)
     _collect_garbage_rarely()
     stop_on_signal(runner.stop, _SINK_CATCH_UP)
     runner.prepare()
@@ -85,7 +90,7 @@ def relay(
     if not settings.outbox_url:
         raise ConfigError("the relay needs the setting outbox_url")
     runner = Relay(settings, settings.outbox_url)
-    _observe(settings, log_level)
+    observe(settings, log_level)
     stop_on_signal(runner.stop, _SINK_CATCH_UP)
     runner.prepare()
     runner.run()
@@ -150,7 +155,7 @@ def _collect_garbage_rarely() -> None:
     gc.set_threshold(20_000)
 
 
-def _observe(settings: "Settings", log_level: str) -> None:
+def observe(settings: "Settings", log_level: str) -> None:
     from kafka_retry.observe.logs import setup_logging
     from kafka_retry.observe.metrics import serve_metrics
 

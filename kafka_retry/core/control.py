@@ -14,6 +14,7 @@ CANCEL_TASK: Final = "cancel-task"  # (task id)
 CANCEL: Final = "cancel"  # (handler, key): its tasks that were stored by the entry's time
 SUPERSEDE: Final = "supersede"  # (task id): its generations up to this one
 CHANGE: Final = "change"  # (an id): what somebody did, in words
+HANDLER: Final = "handler"  # (name): its settings as declared, each with its source
 BREAKERS: Final = "breakers"  # (worker): its open ones, as [handler, lane] pairs
 
 FENCES = CANCEL_TASK, CANCEL, SUPERSEDE

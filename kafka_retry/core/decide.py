@@ -24,6 +24,7 @@ class Policy:
     timeout: float
     max_retry_after: float
     deadline: float = 0.0  # counted from the first due time
+    success_kind: str = SUCCEEDED
 
 
 @dataclass(slots=True)
@@ -45,7 +46,7 @@ class Outcome:
 
 def decide(task: Event, outcome: Outcome, policy: Policy, now: float) -> Event:
     """What follows from an attempt that ended at `now`: success, a retry, or death."""
-    event = _next(task, SUCCEEDED, outcome.event_id, now)
+    event = _next(task, policy.success_kind, outcome.event_id, now)
     event["attempt"] += 1
     event["outcome"] = outcome.name
     event["host"] = outcome.host

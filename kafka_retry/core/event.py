@@ -14,11 +14,12 @@ CANCELLED: Final = "cancelled"
 DISCARDED: Final = "discarded"
 RUNNING: Final = "running"  # a lease
 RESULT: Final = "result"  # which ends a lease
+REPUBLISHED: Final = "republished"  # a success, unless its consumer hands it over again
 MERGED: Final = "merged"  # into another task
 ABSORBED: Final = "absorbed"  # the same, as that other task's history shows it
 
 # Outcomes, with SUCCEEDED: how an attempt ended. An event that reports no attempt has none.
-FAILED: Final = "failed"
+FAILED: Final = "failed"  # also the kind of a failure to which no rule has been applied yet
 TIMED_OUT: Final = "timed_out"
 GAVE_UP: Final = "gave_up"
 NOT_RETRYABLE: Final = "not_retryable"
@@ -26,7 +27,7 @@ UNKNOWN: Final = "unknown"
 
 # Statuses: where a task stands. The others are the kinds of the same name.
 WAITING: Final = "waiting"
-FINISHED = SUCCEEDED, CANCELLED, DISCARDED, MERGED
+FINISHED = SUCCEEDED, CANCELLED, DISCARDED, MERGED, REPUBLISHED
 STATUSES = WAITING, RUNNING, DEAD, *FINISHED
 
 # The actor of an event whose history write nobody waited for.
@@ -128,8 +129,8 @@ def version_of(event: Event) -> int:
         _FOR_GOOD.get(kind, 0) << 61
         | min(event["generation"], 2**15 - 1) << 46
         | _FOR_ITS_GENERATION.get(kind, 0) << 44
-        | min(event["attempt"], 2**26 - 1) << 18
-        | (kind == RUNNING) << 17
+        | min(max(event["attempt"] - (kind == REPUBLISHED), 0), 2**26 - 1) << 18
+        | (kind in (RUNNING, REPUBLISHED)) << 17
         | crc32(event["event_id"].encode()) >> 15  # settles a tie between repeated runs
     )
 

@@ -22,6 +22,7 @@ class Filter:
     since: float | None = None  # of the task's last change, which for a dead letter is its death
     until: float | None = None
     limit: int | None = None
+    cause: str | None = None  # exactly, as `cause_of` gives it
 
     def matches(self, event: Event) -> bool:
         return (
@@ -31,8 +32,14 @@ class Filter:
             and (not self.task_ids or event["task_id"] in self.task_ids)
             and (self.since is None or event["at"] >= self.since)
             and (self.until is None or event["at"] < self.until)
+            and self.cause in (None, cause_of(event))
             and (not self.error or self.error.lower() in _error_text(event))
         )
+
+
+def cause_of(dead: Event) -> str:
+    """What dead letters are grouped by."""
+    return dead["error_type"] or dead["reason"]
 
 
 def _error_text(event: Event) -> str:

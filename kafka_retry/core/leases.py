@@ -24,6 +24,7 @@ AWAITS_RESULT = "it awaits a result"  # a lease's reason, if another system has 
 
 _OUTCOMES = SUCCEEDED, FAILED, GAVE_UP, NOT_RETRYABLE, TIMED_OUT, UNKNOWN
 _TOKEN = re.compile(r"([0-9a-f-]{36})\.([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,6})")
+is_token = _TOKEN.fullmatch
 
 
 class Token(NamedTuple):

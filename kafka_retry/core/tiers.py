@@ -42,6 +42,9 @@ class Topics:
         """The longest tier that fits the time left; the inbox if none does."""
         return self._rungs[bisect_right(self._thresholds, seconds) if seconds > 0 else 0]
 
+    def name_of(self, topic: str) -> str:
+        return topic.removeprefix(self._prefix).removesuffix(self._suffix)
+
     def delay_of(self, topic: str) -> float:
-        name = topic.removeprefix(self._prefix).removesuffix(self._suffix)
+        name = self.name_of(topic)
         return parse_duration(name) if re.fullmatch(_TIER_NAME, name) else 0.0

@@ -9,17 +9,20 @@ from kafka_retry.core.event import Event
 from kafka_retry.db import tables
 from kafka_retry.db.database import transaction
 from kafka_retry.db.rows import attempt_rows, task_rows
+from kafka_retry.db.stats import stat_rows
 from kafka_retry.db.upsert import upsert
 from kafka_retry.observe.logs import log
 
 
-def apply(engine: Engine, namespace: str, events: Sequence[Event]) -> int:
+def apply(engine: Engine, namespace: str, events: Sequence[Event], counted: bool = True) -> int:
     """Write events to the tables. Returns how many the database would not accept."""
     try:
         rows = task_rows(namespace, events), attempt_rows(namespace, events)
+        counts = stat_rows(namespace, events) if counted else []
         with transaction(engine) as connection:
             upsert(connection, tables.tasks, rows[0])
             upsert(connection, tables.attempts, rows[1])
+            upsert(connection, tables.stats, counts)
         return 0
     except Unavailable as error:
         if not _is_bad_row(error.__cause__):
@@ -31,7 +34,7 @@ def apply(engine: Engine, namespace: str, events: Sequence[Event]) -> int:
         log.error("an event of task %s cannot be stored: %s", events[0]["task_id"], why)
         return 1
     half = len(events) // 2
-    return apply(engine, namespace, events[:half]) + apply(engine, namespace, events[half:])
+    return sum(apply(engine, namespace, part, counted) for part in (events[:half], events[half:]))
 
 
 def _is_bad_row(error: BaseException | None) -> bool:

@@ -33,7 +33,11 @@ def connect(url: str) -> Engine:
     try:
         parsed = make_url(url)
         parsed = parsed.set(drivername=_DRIVERS.get(parsed.drivername, parsed.drivername))
-        engine = create_engine(parsed, pool_pre_ping=True, hide_parameters=True)
+        patient = parsed.get_backend_name() == "sqlite" or "connect_timeout" in parsed.query
+        options = {} if patient else {"connect_timeout": 5}  # or a silent host hangs us for minutes
+        engine = create_engine(
+            parsed, pool_pre_ping=True, hide_parameters=True, connect_args=options
+        )
     except (exc.ArgumentError, ValueError):  # whose text may hold the password
         example = "postgresql://user:password@host/name"
         raise ConfigError(f"bad setting database_url: write it as in {example}") from None

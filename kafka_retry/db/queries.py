@@ -1,6 +1,7 @@
 """Reading tasks and their attempts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,6 +15,7 @@ from kafka_retry.db.tables import attempts, tasks
 
 Record = dict[str, Any]
 
+_SEARCHED = 20_000
 _HIDDEN = {"namespace", "version"}
 _TASK = [column for column in tasks.c if column.name not in _HIDDEN]
 _ATTEMPT = [column for column in attempts.c if column.name not in _HIDDEN | {"task_id"}]
@@ -39,6 +41,28 @@ def list_tasks(
         for row in connection.execute(query.where(tasks.c.status == one)).mappings()
     ]
     return sorted(found, key=lambda task: task["updated_at"], reverse=True)[: wanted.limit]
+
+
+def search(
+    connection: Connection, namespace: str, wanted: Filter, status: str | None
+) -> tuple[list[Record], datetime | None]:
+    """A page that takes bounded time, and the `until` of the next if there may be one.
+
+    No index finds a handler, lane or error, so those look only at so many tasks at a time.
+    """
+    floor = None
+    if (wanted.handler or wanted.lane or wanted.error) and not (wanted.key or wanted.task_ids):
+        window = _conditions(Filter(since=wanted.since, until=wanted.until))
+        newest = select(tasks.c.updated_at).where(tasks.c.namespace == namespace, *window)
+        edge = newest.order_by(tasks.c.updated_at.desc()).offset(_SEARCHED).limit(1)
+        edges = (
+            connection.scalar(edge.where(tasks.c.status == s))
+            for s in ([status] if status else STATUSES)
+        )
+        floor = max(filter(None, edges), default=None)
+    bounded = replace(wanted, since=floor.timestamp()) if floor else wanted
+    found = list_tasks(connection, namespace, bounded, status)
+    return found, found[-1]["updated_at"] if len(found) == wanted.limit else floor
 
 
 def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from kafka_retry.core.event import (
     ARGUMENTS_BEFORE,
+    FAILED,
     MAX_KEY_LENGTH,
     MAX_MESSAGE_LENGTH,
     MAX_NAME_LENGTH,
@@ -55,7 +56,7 @@ def attempt_rows(namespace: str, events: Iterable[Event]) -> list[Row]:
     """A row for each attempt, and one without a number for each other change, like a replay."""
     rows = []
     for event in events:
-        if not (outcome := event["outcome"]) and event["kind"] in (SUBMITTED, RUNNING):
+        if not (outcome := event["outcome"]) and event["kind"] in (SUBMITTED, RUNNING, FAILED):
             continue
         failed = outcome and outcome != SUCCEEDED
         rows.append(

@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
+from math import inf
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
@@ -11,13 +12,15 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from kafka_retry.core.errors import Unavailable
 from kafka_retry.core.event import Event
 from kafka_retry.db.apply import apply
-from kafka_retry.db.database import connect, migrate
+from kafka_retry.db.database import connect, migrate, transaction
 from kafka_retry.db.prune import prune_some
+from kafka_retry.db.stats import prune_stats
 from kafka_retry.kafka import clients, topics
+from kafka_retry.kafka.registry import unframer
 from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.observe.metrics import ERRORS, SINK_EVENTS, SINK_LAG
 from kafka_retry.settings import Settings
-from kafka_retry.wire.codec import Undecodable, UnknownSchema, decode
+from kafka_retry.wire.codec import Undecodable, UnknownSchema, Unresolved, decode
 
 Ends = dict[int, int]  # the offset that follows a batch, by partition
 
@@ -33,6 +36,7 @@ class Sink:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._engine = connect(settings.database_url)
+        self._unframe = unframer(settings)
         self._migrated = False
         self._stopping = threading.Event()
         self._finish_by = 0.0
@@ -70,7 +74,7 @@ class Sink:
 
     def _copy(self, consumer: Consumer, writer: ThreadPoolExecutor) -> None:
         """One batch is read while the one before it is being written."""
-        written = writer.submit(self._store, [], {})
+        written = writer.submit(self._store, [], [], {})
         while not self._finished(consumer):
             batch = self._gather(consumer)
             if not self._commit(consumer, written):
@@ -96,8 +100,9 @@ class Sink:
         self._joined = True
         self._uncommitted.clear()
 
-    def _gather(self, consumer: Consumer) -> tuple[list[Event], Ends]:
+    def _gather(self, consumer: Consumer) -> tuple[list[Event], list[Event], Ends]:
         events: list[Event] = []
+        again: list[Event] = []  # a worker's copies of callers' events, which have a header
         ends: dict[Any, Any] = {}
         size, deadline = 0, time.monotonic() + _BATCH_WAIT
         while len(events) < _BATCH_EVENTS and size < _BATCH_BYTES and time.monotonic() < deadline:
@@ -107,7 +112,9 @@ class Sink:
                     ends[message.partition()] = message.offset() + 1
                     size += len(message)
                     try:
-                        events.append(decode(message.value()))
+                        (again if message.headers() else events).append(
+                            self._decode(message.value())
+                        )
                     except Undecodable as why:
                         self._skip(why)
                 elif error.code() == KafkaError._PARTITION_EOF:
@@ -116,7 +123,15 @@ class Sink:
                     raise Unavailable(f"the sink cannot read history: {error.str()}")
                 else:
                     self._log.warning("Kafka: %s", error.str())
-        return events, ends
+        return events, again, ends
+
+    def _decode(self, value: bytes | None) -> Event:
+        while True:
+            try:
+                return decode(value, self._unframe)
+            except Unresolved as error:
+                if self._stopping.wait(_RETRY_PAUSE):
+                    raise Unavailable(str(error)) from None
 
     def _skip(self, why: Undecodable) -> None:
         if isinstance(why, UnknownSchema):
@@ -124,30 +139,34 @@ class Sink:
         self._log.warning("a history record is not an event, and is skipped: %s", why)
         ERRORS.labels(self._settings.namespace, "history_refused").inc()
 
-    def _store(self, events: list[Event], ends: Ends) -> Ends | None:
+    def _store(self, events: list[Event], again: list[Event], ends: Ends) -> Ends | None:
         """None if told to stop while the database was down."""
         namespace = self._settings.namespace
         while True:
             try:
                 self.prepare()
-                refused = apply(self._engine, namespace, events) if events else 0
-                self._prune()
+                refused = apply(self._engine, namespace, again, counted=False) if again else 0
+                refused += apply(self._engine, namespace, events) if events else 0
                 break
             except Unavailable as error:
                 self._log.warning("history is delayed: %s", error)
                 if self._stopping.wait(_RETRY_PAUSE):
                     return None
         ERRORS.labels(namespace, "history_refused").inc(refused)
-        SINK_EVENTS.labels(namespace).inc(len(events) - refused)
+        SINK_EVENTS.labels(namespace).inc(len(events) + len(again) - refused)
+        with suppress(Unavailable):
+            self._prune()
         return ends
 
     def _prune(self) -> None:
         """One small batch between writes, and soon another if that was not all."""
         retention, namespace = self._settings.history_retention, self._settings.namespace
-        if not retention or time.monotonic() < self._prune_at:
+        if time.monotonic() < self._prune_at:
             return
-        if not prune_some(self._engine, namespace, time.time() - retention):
-            self._prune_at = time.monotonic() + min(retention, _PRUNE_INTERVAL)
+        if not (retention and prune_some(self._engine, namespace, time.time() - retention)):
+            self._prune_at = time.monotonic() + min(retention or inf, _PRUNE_INTERVAL)
+            with transaction(self._engine) as connection:
+                prune_stats(connection, namespace, time.time())
 
     def _commit(self, consumer: Consumer, written: Future[Ends | None]) -> bool:
         while not wait([written], _LAG_INTERVAL).done:

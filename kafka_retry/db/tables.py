@@ -82,3 +82,17 @@ claims = Table(
     Column("began_at", Double, nullable=False),
     **TABLE_OPTIONS,
 )
+
+stats = Table(
+    "kafka_retry_stats",
+    metadata,
+    Column("namespace", name(100), primary_key=True),
+    Column("span", Integer, primary_key=True, autoincrement=False),
+    Column("start", BigInteger, primary_key=True, autoincrement=False),
+    Column("handler", name(200), primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("outcome", name(16), primary_key=True),
+    Column("late", Integer, primary_key=True, autoincrement=False),
+    Column("attempts", BigInteger, nullable=False),
+    **TABLE_OPTIONS,
+)

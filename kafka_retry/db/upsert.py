@@ -1,4 +1,4 @@
-"""Writes rows in bulk. An attempt is written once; a task's row gives way to a higher version."""
+"""Writes rows in bulk. Attempts are written once, counts add up, and a newer task row wins."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from sqlalchemy.exc import DBAPIError
 
 from kafka_retry.db.database import family
 from kafka_retry.db.rows import Row
+from kafka_retry.db.tables import attempts, stats
 from kafka_retry.db.types import Moment
 
 _COPY_TYPES: dict[type, str] = {
@@ -32,10 +33,13 @@ def upsert(connection: Connection, target: Table, rows: list[Row]) -> None:
 
 def _statement(connection: Connection, target: Table) -> Any:
     values = [c.name for c in target.columns if not c.primary_key]
-    versioned = "version" in values
     if family(connection) == "mysql":
         insert = mysql.insert(target)
-        if not versioned:
+        if target is stats:
+            return insert.on_duplicate_key_update(
+                attempts=stats.c.attempts + insert.inserted.attempts
+            )
+        if target is attempts:
             return insert.on_duplicate_key_update(task_id=target.c.task_id)
         # MySQL assigns from left to right, and `version` is the last column.
         newer = insert.inserted.version > target.c.version
@@ -43,12 +47,15 @@ def _statement(connection: Connection, target: Table) -> Any:
             [(name, func.if_(newer, insert.inserted[name], target.c[name])) for name in values]
         )
     standard = (postgresql if family(connection) == "postgresql" else sqlite).insert(target)
-    if not versioned:
+    new, key = standard.excluded, list(target.primary_key)
+    if target is stats:
+        added = {"attempts": stats.c.attempts + new.attempts}
+        return standard.on_conflict_do_update(index_elements=key, set_=added)
+    if target is attempts:
         return standard.on_conflict_do_nothing()
+    replaced = {name: new[name] for name in values}
     return standard.on_conflict_do_update(
-        index_elements=list(target.primary_key),
-        set_={name: standard.excluded[name] for name in values},
-        where=standard.excluded.version > target.c.version,
+        index_elements=key, set_=replaced, where=new.version > target.c.version
     )
 
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from decimal import Decimal
+from importlib.util import find_spec
 from pathlib import Path
 
 from rich.console import Console
@@ -16,6 +17,7 @@ from kafka_retry.core.errors import Unavailable, task_of
 from kafka_retry.core.event import DEAD, SUCCEEDED
 from kafka_retry.db import database, queries
 from kafka_retry.embedded import EmbeddedKafka
+from kafka_retry.embedded.broker import free_port
 from kafka_retry.settings import Settings
 
 _PATIENCE = 45.0
@@ -24,7 +26,7 @@ _COMMAND = sys.executable, "-m", "kafka_retry"
 console = Console(highlight=False, soft_wrap=True)
 
 
-def run() -> None:
+def run(stay: bool) -> None:
     console.print("[bold]Starting a real Apache Kafka broker")
     with tempfile.TemporaryDirectory() as folder, chdir(folder), EmbeddedKafka() as kafka:
         for name in [name for name in os.environ if name.startswith("KAFKA_RETRY_")]:
@@ -32,7 +34,10 @@ def run() -> None:
         os.environ["KAFKA_RETRY_BOOTSTRAP_SERVERS"] = kafka.bootstrap_servers
         os.environ["KAFKA_RETRY_NAMESPACE"] = "shop"
         os.environ["DEMO_REPAIRED"] = str(Path(folder, "repaired"))
-        _tour()
+        with _dashboard() as url:
+            _tour()
+            if url and stay:
+                console.input(f"\nThe dashboard is at {url}; press Enter to stop. ")
     console.print("\n[bold green]Done:[/] no call blocked, and none was forgotten.")
 
 
@@ -64,6 +69,18 @@ def _tour() -> None:
         _show("tasks", "list")
         _show("tasks", "show", tasks[1004])
     app.sender.close()
+
+
+@contextmanager
+def _dashboard() -> Iterator[str | None]:
+    if not all(map(find_spec, ("jinja2", "starlette", "uvicorn"))):
+        console.print("With the `serve` extra installed, this would also show the dashboard.")
+        yield None
+        return
+    with _running("serve", "--port", str(port := free_port()), "--log-level", "error"):
+        console.print(f"Watch it on the dashboard, at {(url := f'http://127.0.0.1:{port}')}")
+        console.print("(`kafka-retry demo --stay` keeps that open at the end)")
+        yield url
 
 
 class _Watcher:

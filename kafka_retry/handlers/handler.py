@@ -9,13 +9,14 @@ from math import inf
 from typing import Any
 
 from kafka_retry.core.decide import Outcome, Policy
-from kafka_retry.core.durations import parse_duration
+from kafka_retry.core.durations import format_duration, parse_duration
 from kafka_retry.core.errors import ConfigError, GiveUp, RetryAfter
 from kafka_retry.core.event import (
     FAILED,
     GAVE_UP,
     MAX_KEY_LENGTH,
     NOT_RETRYABLE,
+    SUCCEEDED,
     Event,
     clip,
     new_task,
@@ -39,6 +40,8 @@ _RULE_FOR_ADDED_ATTEMPTS = "10s"
 
 
 class Handler:
+    success_kind = SUCCEEDED
+
     def __init__(
         self,
         name: str,
@@ -69,7 +72,7 @@ class Handler:
             self.has_breaker = options.get("breaker", False)
             self.has_lanes = "lane" in options
             if self.has_lanes:
-                self._lane_path = declared.path_in(self.signature, "lane", options["lane"])
+                self._lane_path = self._path("lane", options["lane"])
             self.configure(settings)
         except ValueError as error:
             raise ConfigError(f"handler {name!r}: {error}") from None
@@ -96,7 +99,13 @@ class Handler:
             delays = rule if rule.retries else parse_rule(_RULE_FOR_ADDED_ATTEMPTS)
             rule = replace(delays, retries=live["attempts"] - 1)
         deadline = parse_duration(options.get("deadline", "0s"))
-        self.policy = Policy(rule, live.get("timeout", timeout), settings.max_retry_after, deadline)
+        self.policy = Policy(
+            rule,
+            live.get("timeout", timeout),
+            settings.max_retry_after,
+            deadline,
+            self.success_kind,
+        )
 
         where = None if self.is_leased else live.get("retries")
         local_rule = options.get("local_rule", _DEFAULT_LOCAL_RULE if where == "local" else "none")
@@ -105,6 +114,20 @@ class Handler:
         self.local_only = where == "local" if where else options.get("local_only", False)
         self.enabled: bool = settings.enabled and live.get("enabled", True)
         self.metrics = HandlerMetrics(settings.namespace, self.name)
+
+    def declaration(self, settings: Settings) -> dict[str, list[str]]:
+        """For operators to see: its settings without the live ones, each with its source."""
+        concurrency = settings.async_concurrency if self.is_async else settings.concurrency
+        defaults = {
+            "rule": settings.rule,
+            "timeout": format_duration(settings.timeout),
+            "concurrency": concurrency,
+        }
+        shown = "rule", "timeout", "concurrency", "rate", "lane", "deadline", "breaker"
+        declared = {
+            name: [str(v), "code"] for name, v in self._options.items() if name in shown and v
+        }
+        return {name: [str(value), "default"] for name, value in defaults.items()} | declared
 
     def check(self) -> None:
         """What a worker needs, and could not be checked until the whole app was imported."""
@@ -127,6 +150,16 @@ class Handler:
         if self.has_lanes:
             task["lane"] = self.lane_of(stored.arguments)
         return task
+
+    def restore(self, arguments: str, secrets: str) -> Kwargs:
+        return self.arguments.restore(arguments, secrets)
+
+    def seal(self, task: Event) -> None:
+        """A sender that lacks the signature does not know which arguments are secret."""
+        with suppress(ValueError, AttributeError, TypeError):  # not a JSON object: it will not fit
+            stored = Stored(task["arguments"], task["secrets"]).sealed(self.arguments.secret_names)
+            task["arguments"], task["secrets"] = stored
+            task["error_message"] = stored.hider()(task["error_message"])
 
     def lane_of(self, arguments: str) -> str:
         """From the JSON, so that it is the same whoever sent the task, and runs no user's code."""
@@ -180,6 +213,9 @@ class Handler:
         self.metrics.record(event)
         if self.extensions.listeners:
             self.extensions.tell(self.name, event)
+
+    def _path(self, option: str, text: object) -> list[str]:
+        return declared.path_in(self.signature, option, text)
 
     def _log_broken(self, option: str, error: Exception) -> None:
         """Neither repeating the call nor forgetting it is safe, so a person decides."""

@@ -11,6 +11,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from kafka_retry.core.errors import ConfigError, Unavailable
+from kafka_retry.kafka.registry import FramingProducer, registry_of
 from kafka_retry.observe.logs import Throttled
 from kafka_retry.settings import Settings
 
@@ -83,7 +84,12 @@ def stops_consumer(error: KafkaError) -> bool:
 
 
 def producer(settings: Settings, tuning: dict[str, Any]) -> Producer:
-    return _client(Producer, settings, _PRODUCER | tuning | settings.kafka | settings.producer)
+    properties = _PRODUCER | tuning | settings.kafka | settings.producer
+    if not (registry := registry_of(settings)):
+        return _client(Producer, settings, properties)
+    framing = _client(FramingProducer, settings, properties)
+    framing.registry = registry
+    return framing
 
 
 def consumer(settings: Settings, group: str, tuning: dict[str, Any]) -> Consumer:

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 from confluent_kafka.admin import AdminClient
 
 from kafka_retry.core.decide import bury
+from kafka_retry.core.errors import Unavailable
 from kafka_retry.core.event import Event
 from kafka_retry.kafka.reader import TopicReader
+from kafka_retry.kafka.registry import unframer
 from kafka_retry.settings import Settings
-from kafka_retry.wire.codec import Undecodable, decode
+from kafka_retry.wire.codec import Undecodable, Unframe, Unresolved, decode
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import Write, wrap_junk
 
@@ -23,7 +25,7 @@ class DeadLetter(NamedTuple):
 
 def read_dead_letters(admin: AdminClient, settings: Settings, group: str) -> Iterator[DeadLetter]:
     """Those that were there when this began."""
-    topic = settings.topics.dlt
+    topic, unframe = settings.topics.dlt, unframer(settings)
     with TopicReader(admin, settings, topic, group) as reader:
         for partition in reader.ends:
             offsets = _living(reader, partition)
@@ -31,7 +33,7 @@ def read_dead_letters(admin: AdminClient, settings: Settings, group: str) -> Ite
             for message in reader.read(partition, min(offsets.values())) if offsets else ():
                 if offsets.get(key := message.key()) == message.offset():
                     tombstone = Write(topic, None, key, None, partition)
-                    yield DeadLetter(_event_in(message), tombstone, len(message))
+                    yield DeadLetter(_event_in(message, unframe), tombstone, len(message))
 
 
 def count_dead_letters(admin: AdminClient, settings: Settings) -> int:
@@ -50,9 +52,11 @@ def _living(reader: TopicReader, partition: int) -> dict[bytes | None, Any]:
     return offsets
 
 
-def _event_in(message: Any) -> Event:
+def _event_in(message: Any, unframe: Unframe | None) -> Event:
     try:
-        return decode(message.value())
+        return decode(message.value(), unframe)
+    except Unresolved as error:
+        raise Unavailable(str(error)) from None
     except Undecodable as error:  # from a later version, which can still run it
         record = Write("", message.value(), None, dict(message.headers() or ()))
         origin = f"{message.topic()}/{message.partition()}/{message.offset()}"

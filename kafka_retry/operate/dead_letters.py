@@ -15,7 +15,7 @@ from typing import Any
 from kafka_retry.core.decide import close, revive
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import ARGUMENTS_BEFORE, DISCARDED, Event
-from kafka_retry.core.filters import Filter
+from kafka_retry.core.filters import Filter, cause_of
 from kafka_retry.kafka import clients
 from kafka_retry.kafka.control import read_control
 from kafka_retry.kafka.dead_letters import DeadLetter, read_dead_letters
@@ -58,7 +58,7 @@ def summarise(letters: Iterable[DeadLetter]) -> list[Group]:
     """By handler and error, the largest first."""
     groups: dict[tuple[str, str], Group] = {}
     for event, *_ in letters:
-        name = event["handler"], event["error_type"] or event["reason"]
+        name = event["handler"], cause_of(event)
         if name not in groups and len(groups) >= _MOST_GROUPS:
             name = "", "(others)"
         if not (group := groups.get(name)):

@@ -8,6 +8,7 @@ from uuid import UUID
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import MAX_ARGUMENT_BYTES, Event
 from kafka_retry.handlers.secrets import MASK, Stored, to_json
+from kafka_retry.operate.submissions import json_lines
 
 
 class _Line(NamedTuple):
@@ -21,15 +22,8 @@ class Repairs:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lines: dict[str, _Line] = {}
-        try:
-            with path.open("rb") as file:
-                encoding = json.detect_encoding(file.read(4))
-            with path.open(encoding=encoding) as text:
-                for number, line in enumerate(text, 1):
-                    if line.strip():
-                        self._add(number, line)
-        except (OSError, UnicodeError) as error:
-            raise ConfigError(f"cannot read {path}: {error}") from None
+        for number, line in json_lines(path):
+            self._add(number, line)
         if not self._lines:
             raise ConfigError(f"{path} holds no dead letters")
 

@@ -26,6 +26,7 @@ _FRESH_REPORT = 90.0
 @dataclass
 class Tier:
     topic: str
+    name: str
     waiting: int = 0
     overdue: int = 0  # ready to run or to hop, and not yet settled
     oldest_overdue: float = 0.0  # in seconds
@@ -58,7 +59,7 @@ def status(settings: Settings, count_dead: bool = True) -> Status:
             count_dead_letters(admin, settings) if count_dead else None,
             len(_members(admin, settings.group("sinks"))),
             sum(ends[name] - commits[name].offset for name in history),
-            _open_breakers(control),
+            open_breakers(control),
             config.overrides(control),
         )
 
@@ -72,7 +73,10 @@ def _tiers(admin: AdminClient, settings: Settings) -> list[Tier]:
     ends = groups.ends_of(admin, names)
     ready_by = {name: now - delays[name[0]] for name in names if commits[name].offset < ends[name]}
     edges = groups.first_after(admin, ready_by, ends)
-    tiers = {topic: Tier(topic) for topic in sorted(delays, key=delays.__getitem__)}
+    tiers = {
+        topic: Tier(topic, settings.topics.name_of(topic))
+        for topic in sorted(delays, key=delays.__getitem__)
+    }
     oldest = {}
     for name, edge in edges.items():
         offsets: Offsets[None] = Offsets()
@@ -130,7 +134,7 @@ def _members(admin: AdminClient, group: str) -> list[dict[str, Any]]:
     ]
 
 
-def _open_breakers(control: Control) -> list[dict[str, Any]]:
+def open_breakers(control: Control) -> list[dict[str, Any]]:
     return [
         {"handler": handler, "lane": lane or None, "worker": worker}
         for (worker,), entry in sorted(control.all(BREAKERS).items())

@@ -19,6 +19,7 @@ from kafka_retry.kafka.control import read_control
 from kafka_retry.kafka.dead_letters import read_dead_letters
 from kafka_retry.kafka.publisher import KafkaPublisher, publish_all
 from kafka_retry.kafka.reader import TopicReader
+from kafka_retry.kafka.registry import unframer
 from kafka_retry.operate import this_user
 from kafka_retry.operate.config import order
 from kafka_retry.settings import Settings
@@ -122,6 +123,7 @@ def _find(
 
 def _unsettled(admin: AdminClient, settings: Settings) -> Iterator[Found]:
     """From the longest tier down, which is the way that records move."""
+    unframe = unframer(settings)
     names = groups.partitions_of(admin, settings.topics.work_pattern)
     commits = groups.commits_of(admin, settings.group("workers"), names)
     for topic in sorted({topic for topic, _ in names}, key=settings.topics.delay_of, reverse=True):
@@ -138,7 +140,7 @@ def _unsettled(admin: AdminClient, settings: Settings) -> Iterator[Found]:
                         headers = dict(message.headers() or ())
                         try:
                             task = read_task(
-                                message.value(), headers, message.timestamp()[1] / 1000
+                                message.value(), headers, message.timestamp()[1] / 1000, unframe
                             )
                         except Undecodable:
                             continue

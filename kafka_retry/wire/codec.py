@@ -1,31 +1,28 @@
 """Events in Avro's single-object encoding: a marker, the schema's fingerprint, and the record."""
 
-import json
+from collections.abc import Callable
 from functools import lru_cache
-from importlib.resources import files
 from io import BytesIO
 from operator import itemgetter
 from typing import Any, cast
 
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
-from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from kafka_retry.core.event import Event
-from kafka_retry.wire.ids import derived_id, is_uuid
+from kafka_retry.wire.ids import is_uuid, task_id_for
+from kafka_retry.wire.schemas import EVENT, EVENT_PREFIX, MARKER, SMALL
 
-SCHEMA = json.loads((files("kafka_retry") / "schemas/event.avsc").read_bytes())
+Unframe = Callable[[bytes], bytes]  # from a registry's framing to the single-object one
 
-_MARKER = b"\xc3\x01"
-_PREFIX = _MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(SCHEMA), "CRC-64-AVRO"))
 _MAX_TIME = 2.0**37  # in the year 6325: every database can store it
 _MAX_COUNT = 2**31 - 2
 
 # An Avro record is its fields, one after another. The schema puts last those that are the same
 # for most events of a storm, so that half of the work can be remembered.
-_NAMES = [field["name"] for field in SCHEMA["fields"]]
+_NAMES = [field["name"] for field in EVENT["fields"]]
 _SPLIT = _NAMES.index("handler")
-_HEAD = parse_schema(SCHEMA | {"fields": SCHEMA["fields"][:_SPLIT]})
-_TAIL = parse_schema(SCHEMA | {"fields": SCHEMA["fields"][_SPLIT:]})
+_HEAD = parse_schema(EVENT | {"fields": EVENT["fields"][:_SPLIT]})
+_TAIL = parse_schema(EVENT | {"fields": EVENT["fields"][_SPLIT:]})
 _tail_of = itemgetter(*_NAMES[_SPLIT:-1])  # all but the map, which cannot be a key
 _LARGEST_REMEMBERED = 16_000
 
@@ -38,36 +35,50 @@ class UnknownSchema(Undecodable):
     """The bytes may be an event, from a later version."""
 
 
+class Unresolved(Undecodable):
+    """The bytes cannot be read until the schema registry answers."""
+
+
 def encode(event: Event) -> bytes:
     stream = BytesIO()
     schemaless_writer(stream, _HEAD, event)
     write = _write_tail.__wrapped__ if event["raw"] or event["secrets"] else _write_tail
-    return b"".join((_PREFIX, stream.getvalue(), write(_tail_of(event), *event["extra"].items())))
+    return b"".join(
+        (EVENT_PREFIX, stream.getvalue(), write(_tail_of(event), *event["extra"].items()))
+    )
 
 
-def decode(value: bytes | None) -> Event:
+def decode(value: bytes | None, unframe: Unframe | None = None) -> Event:
     if not value:
         raise Undecodable("the record has no value")
+    if unframe and value[0] == 0:
+        value = unframe(value)
     stream = BytesIO(value)
-    if (prefix := stream.read(len(_PREFIX))) != _PREFIX:
-        if prefix.startswith(_MARKER) and len(value) > len(_PREFIX):
-            raise UnknownSchema(f"the schema fingerprint {prefix[2:].hex()} is unknown")
-        raise Undecodable("the value is not in Avro's single-object encoding")
-    head, rest = _read(stream, _HEAD), stream.read()
-    read = _read_tail if len(rest) < _LARGEST_REMEMBERED else _read_tail.__wrapped__
-    event = cast(Event, read(rest) | head)
+    if (prefix := stream.read(len(EVENT_PREFIX))) == EVENT_PREFIX:
+        head, rest = _read(stream, _HEAD), stream.read()
+        read = _read_tail if len(rest) < _LARGEST_REMEMBERED else _read_tail.__wrapped__
+        event = cast(Event, read(rest) | head)
+    elif small := SMALL.get(prefix):
+        try:
+            event = small.expand(_read_whole(stream, small.schema))
+        except ValueError as error:
+            raise Undecodable(str(error)) from None
+    elif prefix.startswith(MARKER) and len(value) > len(EVENT_PREFIX):
+        raise UnknownSchema(f"the schema fingerprint {prefix[2:].hex()} is unknown")
+    else:
+        hint = "; if it is framed for a registry, set schema_registry" * (value[0] == 0)
+        raise Undecodable(f"the value is not in Avro's single-object encoding{hint}")
     if not (0 <= event["due_at"] < _MAX_TIME and 0 <= event["created_at"] < _MAX_TIME):
         raise Undecodable("a time in the event is out of range")
     if not is_uuid(task_id := event["task_id"]):
         if not task_id:
             raise Undecodable("the event has no task id")
-        lower = task_id.lower()
-        event["task_id"] = lower if is_uuid(lower) else derived_id(event["handler"], task_id)
+        event["task_id"] = task_id_for(event["handler"], task_id)
     return event
 
 
 def looks_like_event(value: bytes) -> bool:
-    return value.startswith(_MARKER)
+    return value.startswith((MARKER, b"\0\0"))
 
 
 @lru_cache(maxsize=2048)
@@ -82,13 +93,17 @@ def _write_tail(values: tuple[Any, ...], *extra: tuple[str, str]) -> bytes:
 @lru_cache(maxsize=2048)
 def _read_tail(rest: bytes) -> dict[str, Any]:
     """Events share the `extra` that this returns, so it is replaced and never changed."""
-    stream = BytesIO(rest)
-    tail = _read(stream, _TAIL)
-    if stream.read(1):
-        raise Undecodable("the Avro record is followed by other bytes")
+    tail = _read_whole(BytesIO(rest), _TAIL)
     if not all(0 <= tail[count] < _MAX_COUNT for count in ("attempt", "generation", "step")):
         raise Undecodable("a count in the event is out of range")
     return tail
+
+
+def _read_whole(stream: BytesIO, schema: Any) -> dict[str, Any]:
+    record = _read(stream, schema)
+    if stream.read(1):
+        raise Undecodable("the Avro record is followed by other bytes")
+    return record
 
 
 def _read(stream: BytesIO, schema: Any) -> dict[str, Any]:

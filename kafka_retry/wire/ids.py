@@ -15,3 +15,8 @@ def new_id() -> str:
 def derived_id(*parts: object) -> str:
     """The same id for the same parts, in any process."""
     return str(uuid_utils.uuid5(uuid_utils.NAMESPACE_URL, "/".join(map(str, parts))))
+
+
+def task_id_for(handler: str, given: str) -> str:
+    """Any id that is not a UUID becomes one, together with the handler's name."""
+    return given.lower() if is_uuid(given.lower()) else derived_id(handler, given)

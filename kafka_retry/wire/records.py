@@ -10,6 +10,7 @@ from kafka_retry.core.event import (
     CALLER,
     CANCELLED,
     DEAD,
+    FAILED,
     FINISHED,
     MAX_NAME_LENGTH,
     MERGED,
@@ -19,7 +20,7 @@ from kafka_retry.core.event import (
     new_task,
 )
 from kafka_retry.core.tiers import Topics
-from kafka_retry.wire.codec import Undecodable, decode, encode
+from kafka_retry.wire.codec import Undecodable, Unframe, decode, encode
 from kafka_retry.wire.headers import (
     FIRST_APPENDED_AT,
     GENERATION,
@@ -33,6 +34,7 @@ from kafka_retry.wire.headers import (
 )
 from kafka_retry.wire.ids import derived_id, is_uuid
 
+_TRACE = "traceparent", "tracestate"
 _ORIGIN, _RAW_KEY, _RAW_IS_NULL = "origin", "raw.key", "raw.null"
 
 
@@ -68,11 +70,16 @@ def writes_for(event: Event, topics: Topics, now: float) -> tuple[Write, ...]:
     return Write(topics.replay, raw, raw_key, headers), history
 
 
-def read_task(value: bytes | None, headers: Headers, appended_at: float) -> Event:
+def read_task(
+    value: bytes | None, headers: Headers, appended_at: float, unframe: Unframe | None
+) -> Event:
     """A record's task. A new one is dated by the broker's clock, as the fences are."""
-    task = decode(value)
-    if task["actor"] == CALLER or task["kind"] == SUBMITTED:
+    task = decode(value, unframe)
+    if task["actor"] == CALLER or task["kind"] in (SUBMITTED, FAILED):
         task["created_at"] = read_time(headers, FIRST_APPENDED_AT) or appended_at
+        if "traceparent" in headers:
+            trace = {name: read_text(headers, name)[:512] for name in _TRACE if name in headers}
+            task["extra"] = task["extra"] | trace
     return task
 
 

@@ -1,12 +1,13 @@
 """One attempt in a worker, for a plain handler and for an `async` one."""
 
 from asyncio import CancelledError
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from kafka_retry.calling.lease import Lease
 from kafka_retry.calling.nesting import Failure, Frame, store
+from kafka_retry.calling.records import RAW_IS_RECORD, record_of
 from kafka_retry.calling.sender import Sender, off_loop
+from kafka_retry.core.attempt import running
 from kafka_retry.core.decide import Outcome, deadline_of, decide
 from kafka_retry.core.errors import ConfigError, NotScheduled, Unavailable
 from kafka_retry.core.event import FAILED, NOT_RETRYABLE, SUCCEEDED, Event
@@ -15,7 +16,6 @@ from kafka_retry.handlers.arguments import Unfit
 from kafka_retry.handlers.attempt import run, run_async
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
-from kafka_retry.handlers.secrets import Stored
 from kafka_retry.wire.ids import new_id
 from kafka_retry.worker.partition import Job
 from kafka_retry.worker.unique import Admitted, Claims, Deferred, Merged
@@ -49,10 +49,12 @@ class _Retry(Frame):
         super().__init__(task["task_id"], handler.name, task["attempt"] + 1, repeats, task["key"])
         self._declared, self._job = handler, job
         if handler.arguments.secret_names:
-            _seal(handler, task)
+            handler.seal(task)
         if 0 < deadline_of(task, handler.policy) < job.started_at:
             raise PastDeadline
-        values = handler.arguments.restore(task["arguments"], task["secrets"])
+        values = handler.restore(task["arguments"], task["secrets"])
+        if RAW_IS_RECORD in task["extra"] and "record" in values:
+            values["record"] = record_of(task)
         self.args, self.kwargs = handler.signature.unbind(values)
         if task["rule"]:
             try:
@@ -103,11 +105,11 @@ class _Retry(Frame):
             services.claims.end(handler, decide(job.event, self.outcome, handler.policy, now))
 
 
-def _seal(handler: Handler, task: Event) -> None:
-    """A sender that lacks the handler's signature does not know which arguments are secret."""
-    with suppress(ValueError, AttributeError, TypeError):  # not a JSON object, so it will not fit
-        stored = Stored(task["arguments"], task["secrets"])
-        task["arguments"], task["secrets"] = stored.sealed(handler.arguments.secret_names)
+def running_task() -> tuple[Event, str | None]:
+    """The whole task of the attempt that a worker is running here, and its token."""
+    it = running.get()
+    assert isinstance(it, _Retry)
+    return it._job.event, it.token
 
 
 def attempt(handler: Handler, job: Job, services: Services) -> Result:

@@ -14,6 +14,7 @@ from kafka_retry.core.admit import DEFERRED, UNFIT, UNFIT_GRACE
 from kafka_retry.core.control import CONFIG, FENCES, Control, Entry, Key
 from kafka_retry.core.decide import Outcome, Policy, bury, decide
 from kafka_retry.core.durations import format_duration
+from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import (
     CALLER,
     FAILED,
@@ -34,7 +35,7 @@ from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.observe.metrics import HandlerMetrics
 from kafka_retry.settings import Settings
 from kafka_retry.wire import headers
-from kafka_retry.wire.codec import Undecodable, UnknownSchema
+from kafka_retry.wire.codec import Undecodable, Unframe, UnknownSchema, Unresolved
 from kafka_retry.wire.headers import read_text, read_time, write_time
 from kafka_retry.wire.ids import derived_id, new_id
 from kafka_retry.wire.records import Write, cancellation, merging, read_task, wrap_junk
@@ -63,6 +64,7 @@ class Engine:
         *,
         due_by: float = inf,
         random: Random | None = None,
+        unframe: Unframe | None = None,
     ) -> None:
         """With `due_by`, it runs just the tasks due by then, and waits for each in its turn."""
         self.control = Control()
@@ -77,6 +79,7 @@ class Engine:
         self._settings, self._handlers, self._due_by = settings, handlers, due_by
         self._in_hand = 0  # jobs in a line, other than those written off
         self._tidy_at = 0.0
+        self._unframe = unframe
         self._unknown = HandlerMetrics(settings.namespace, "")
         self._log = Throttled()
 
@@ -196,7 +199,7 @@ class Engine:
         try:
             if job.size > _LARGEST_JOB:
                 raise Undecodable(f"it is larger than {MAX_EVENT_BYTES:,} bytes")
-            job.event = read_task(job.value, job.headers, job.appended_at)
+            job.event = read_task(job.value, job.headers, job.appended_at, self._unframe)
         except Undecodable as error:
             self._reject(job, error, now)
         else:
@@ -215,6 +218,8 @@ class Engine:
             self._wait_until_due(job, now)
         elif not handler:
             self._hold_unfit(job, f"no handler is named {task['handler']!r:.210}", now)
+        elif task["kind"] == FAILED:
+            self._apply_rule(handler, job, task, now)
         elif job.partition.suspects and is_guilty(job):
             self._bury(job, "it killed the worker's process, again and again", now)
         else:
@@ -265,7 +270,25 @@ class Engine:
             case _:
                 self._hold_unfit(job, str(why), now)
 
+    def _apply_rule(self, handler: Handler, job: Job, task: Event, now: float) -> None:
+        """To a failure from a producer that knows no rule."""
+        if handler.arguments.secret_names:
+            handler.seal(task)
+        failed_at = task["due_at"] = min(task["created_at"] - self.intake.skew, now)
+        event_id = derived_id(task["task_id"], task["generation"], task["attempt"], FAILED)
+        outcome = outcome_in(
+            task | {"due_at": 0.0}, task | {"started_at": inf}, event_id, failed_at
+        )
+        try:
+            event = decide(task, outcome, handler.policy, failed_at)
+        except ConfigError as error:  # its own rule
+            self._hold_unfit(job, str(error), now)
+            return
+        handler.report(event)
+        self.outbound.record(job, event, now)
+
     def _queue(self, handler: Handler, job: Job, task: Event, now: float) -> None:
+        task["due_at"] = task["due_at"] or min(task["created_at"] - self.intake.skew, now)
         if handler.has_lanes and not task["lane"]:
             task["lane"] = handler.lane_of(task["arguments"])
         line = self.lines.find(handler, task["lane"] if handler.has_lanes else "")
@@ -311,7 +334,12 @@ class Engine:
         partition = job.partition
         origin = f"{partition.topic}/{partition.number}/{job.offset}"
         job.event = wrap_junk(Write(partition.topic, job.value, job.key, job.headers), origin, now)
-        if not isinstance(error, UnknownSchema):
+        if isinstance(error, Unresolved):
+            self._unknown.count_hold(DEFERRED)
+            self.outbound.hold(
+                job, DEFERRED, now - (read_time(job.headers, headers.FIRST_APPENDED_AT) or now), now
+            )
+        elif not isinstance(error, UnknownSchema):
             self._bury(job, f"the record is not an event: {error}", now)
         elif job.wake_at > now:
             self.outbound.forward(job, now)

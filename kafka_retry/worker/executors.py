@@ -114,6 +114,7 @@ class Coroutines:
             self.cancel(list(self._tasks))
             if self._loop and self._closed:
                 self._loop.call_soon_threadsafe(self._closed.set)
+                self._thread.join(1)  # for its connections to close
 
     def _start_loop(self) -> asyncio.AbstractEventLoop:
         loop, closed = asyncio.new_event_loop(), asyncio.Event()
@@ -123,7 +124,8 @@ class Coroutines:
             with asyncio.Runner(loop_factory=lambda: loop) as runner:
                 runner.run(closed.wait())
 
-        threading.Thread(target=run, name="kafka-retry-async", daemon=True).start()
+        self._thread = threading.Thread(target=run, name="kafka-retry-async", daemon=True)
+        self._thread.start()
         return loop
 
     def _fill(self, line: Line) -> None:

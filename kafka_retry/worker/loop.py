@@ -2,16 +2,20 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack
 from math import floor, inf
 from queue import Empty, SimpleQueue
 
 from kafka_retry.app import RetryApp
+from kafka_retry.core.control import HANDLER
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.kafka import clients, control, topics
+from kafka_retry.kafka.registry import unframer
 from kafka_retry.observe.logs import log
-from kafka_retry.wire.entries import Change
+from kafka_retry.wire.entries import Change, put, remove
+from kafka_retry.wire.records import Write
 from kafka_retry.worker.attempts import Services
 from kafka_retry.worker.engine import Engine
 from kafka_retry.worker.executors import Coroutines, Done, Threads
@@ -40,8 +44,13 @@ class Worker:
             raise ConfigError(f"the app {app.settings.namespace} has no handlers")
         app.check()
         self.settings = app.settings
-        self._once = once
-        self._engine = Engine(app.settings, app.handlers, due_by=time.time() if once else inf)
+        self._handlers, self._once = app.handlers, once
+        self._engine = Engine(
+            app.settings,
+            app.handlers,
+            due_by=time.time() if once else inf,
+            unframe=unframer(app.settings, wait=False),
+        )
         self._done: Done = SimpleQueue()
         self._orders: SimpleQueue[list[Change] | float] = SimpleQueue()
         claims = Claims(app.settings, self._engine.control, self._engine.intake)
@@ -84,11 +93,20 @@ class Worker:
             stack.callback(self._upkeep.close)
             self._writer = Writer(settings, self._engine, self._upkeep.topic_is_missing)
             stack.callback(self._writer.close)
-            self._writer.announce(control.group_claim(settings, host()))
+            self._writer.announce([control.group_claim(settings, host()), *self._declarations()])
         stack.callback(self._threads.close)
         stack.callback(self._coroutines.close)
         self._member = Member(settings, self._engine, self._pump, self._upkeep.committed)
         stack.callback(self._member.leave)
+
+    def _declarations(self) -> Iterator[Write]:
+        """Of the handlers that are new, changed or gone since a worker last started."""
+        known, names = self._engine.control.all(HANDLER), self.settings.topics
+        for name, handler in self._handlers.items():
+            declared = handler.declaration(self.settings)
+            if (name,) not in known or known[name,].value != declared:
+                yield put(names, (HANDLER, name), declared, host())
+        yield from (remove(names, (HANDLER, *key)) for key in known if key[0] not in self._handlers)
 
     def _finished(self) -> bool:
         engine = self._engine

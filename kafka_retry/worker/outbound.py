@@ -1,5 +1,6 @@
 """The writes that follow from a record. It is settled when the broker has acknowledged them all."""
 
+from dataclasses import replace
 from random import Random
 
 from kafka_retry.core.admit import hold_for
@@ -7,7 +8,7 @@ from kafka_retry.core.event import CALLER, DEAD, RETRYING, Event
 from kafka_retry.core.tiers import Topics
 from kafka_retry.observe.logs import log
 from kafka_retry.wire.codec import encode
-from kafka_retry.wire.headers import FIRST_APPENDED_AT, WAKE_AT, write_time
+from kafka_retry.wire.headers import AGAIN, FIRST_APPENDED_AT, WAKE_AT, write_time
 from kafka_retry.wire.records import Write, history_write, writes_for
 from kafka_retry.worker.partition import Job, Ownership
 
@@ -84,5 +85,5 @@ class Outbound:
         """A caller does not wait for its own history write, so that is made again here."""
         task = job.event
         if task["actor"] == CALLER and task["kind"] == RETRYING:
-            writes += (history_write(task, job.value, self._topics),)
+            writes += (replace(history_write(task, job.value, self._topics), headers={AGAIN: b""}),)
         self.send(job, writes)

@@ -42,20 +42,21 @@ class Writer:
         self._errors = ERRORS.labels(settings.namespace, "write")
         self._log = Throttled()
 
-    def announce(self, write: Write) -> None:
-        """Write one record and wait for it, which also tells us the broker's clock."""
+    def announce(self, writes: list[Write]) -> None:
+        """Write to one topic and wait for that, which also tells us the broker's clock."""
         errors: list[KafkaError | None] = []
 
         def report(error: KafkaError | None, message: Message) -> None:
             errors.append(error)
             self._learn_clock(message)
 
-        self._producer.list_topics(write.topic, clients.REQUEST_TIMEOUT)
-        produce(self._producer, write, report)
+        self._producer.list_topics(topic := writes[0].topic, clients.REQUEST_TIMEOUT)
+        for write in writes:
+            produce(self._producer, write, report)
         self._producer.flush(clients.REQUEST_TIMEOUT)
-        if errors != [None]:
-            why = clients.describe(errors[0]) if errors else "no acknowledgement in time"
-            raise Unavailable(f"cannot write to {write.topic}: {why}")
+        if errors != [None] * len(writes):
+            why = clients.describe(next(filter(None, errors), "no acknowledgement in time"))
+            raise Unavailable(f"cannot write to {topic}: {why}")
 
     def pump(self) -> None:
         """Send the engine's writes and whatever is due another try, and take in the reports."""

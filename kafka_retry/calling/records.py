@@ -1,0 +1,90 @@
+"""Records that an existing Kafka consumer failed on, and hands over."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from pydantic import ConfigDict, TypeAdapter
+
+from kafka_retry.core.event import FAILED, MAX_KEY_LENGTH, MAX_MESSAGE_LENGTH, Event, clip, new_task
+from kafka_retry.handlers.arguments import Unstorable
+from kafka_retry.handlers.diagnostics import describe
+from kafka_retry.wire.ids import derived_id, is_uuid
+
+MAX_RECORD_BYTES = 995_000
+# On a republished record: the lease that waits for it, or else where its task stands.
+TOKEN_HEADER, TASK_HEADER = "kafka_retry_token", "kafka_retry_task"
+# In an event's `extra`: `raw` is the value of its `record` argument.
+RAW_IS_RECORD = "raw.record"
+
+
+@dataclass(frozen=True)
+class KafkaRecord:
+    """What a handler gets, as its parameter `record`, for a record that was handed over."""
+
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    headers: list[tuple[str, bytes | None]]
+    value: bytes | None = None
+
+    @classmethod
+    def of(cls, message: Any) -> Self:
+        place = message.topic(), message.partition(), message.offset()
+        return cls(*place, message.key(), list(message.headers() or ()), message.value())
+
+    def header(self, name: str) -> str:
+        return (dict(self.headers).get(name) or b"").decode(errors="replace")
+
+
+_ARGUMENTS = TypeAdapter(
+    dict[str, KafkaRecord], config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+)
+
+
+def record_of(task: Event) -> KafkaRecord | None:
+    if RAW_IS_RECORD not in task["extra"]:
+        return None
+    record = _ARGUMENTS.validate_json(task["arguments"])["record"]
+    return replace(record, value=task["raw"]) if task["extra"][RAW_IS_RECORD] == "bytes" else record
+
+
+def place_of(task: Event) -> bytes:
+    """For `TASK_HEADER`."""
+    place = [task[name] for name in ("task_id", "handler", "generation", "attempt", "step")]
+    return json.dumps([*place, task["deadline"]]).encode()
+
+
+def task_for(name: str, record: KafkaRecord, error: BaseException | str, now: float) -> Event:
+    """The value goes in as bytes, since JSON would make it a third larger."""
+    theirs = [header for header in record.headers if header[0] not in (TOKEN_HEADER, TASK_HEADER)]
+    arguments = _ARGUMENTS.dump_json({"record": replace(record, headers=theirs, value=None)})
+    if (size := len(arguments) + len(record.value or b"")) > MAX_RECORD_BYTES:
+        raise Unstorable(f"the record takes {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
+    key = (record.key or b"").decode(errors="backslashreplace")[:MAX_KEY_LENGTH]
+    task_id = derived_id(name, record.topic, record.partition, record.offset)
+    task = new_task(task_id, name, key, arguments.decode(), now)
+    task["kind"], task["raw"] = FAILED, record.value or b""
+    task["extra"] = {RAW_IS_RECORD: "null" if record.value is None else "bytes"}
+    task["extra"] |= {h: text for h in ("traceparent", "tracestate") if (text := record.header(h))}
+    if isinstance(error, BaseException):
+        task["error_type"], task["error_message"], task["traceback"] = describe(error)
+    else:
+        task["error_message"] = clip(error, MAX_MESSAGE_LENGTH)
+    match _json(record.header(TASK_HEADER)):
+        case [str(id), str(handler), int(generation), int(attempt), int(step), float(deadline)] if (
+            handler == name
+            and is_uuid(id)
+            and all(0 <= n < 2**30 for n in (generation, attempt, step))
+        ):
+            task |= {"task_id": id, "generation": generation, "attempt": attempt, "step": step}
+            task["deadline"] = deadline
+    return task
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None

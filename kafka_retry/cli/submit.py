@@ -1,0 +1,60 @@
+"""`kafka-retry submit`, for shell scripts."""
+
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kafka_retry.cli.options import Target
+from kafka_retry.core.errors import ConfigError, NotScheduled, Unavailable
+
+_PART = 1000
+
+
+def submit(
+    target: Target,
+    handler: Annotated[str | None, typer.Argument(metavar="[HANDLER]")] = None,
+    arguments: Annotated[str, typer.Argument(metavar="[JSON]", help="An object.")] = "{}",
+    file: Annotated[Path | None, typer.Option(help="JSON Lines; - is standard input.")] = None,
+    id: Annotated[str | None, typer.Option(help="Names this call among the handler's.")] = None,
+    key: Annotated[str | None, typer.Option(help="The business key.")] = None,
+    error: Annotated[str | None, typer.Option(help="It has failed once, like this.")] = None,
+    delay: Annotated[str | None, typer.Option(help="As in 30s.")] = None,
+    rule: str | None = None,
+) -> None:
+    """Store one task, or one for each line of a file, and print their ids."""
+    from pydantic import ValidationError
+
+    from kafka_retry.calling.sender import Sender
+    from kafka_retry.operate.submissions import Submission, explain, json_lines
+
+    one = {"handler": handler, "id": id, "key": key, "error": error, "delay": delay, "rule": rule}
+    if bool(file) == any(value is not None for value in one.values()):
+        raise ConfigError("give a handler and its arguments, or --file alone")
+    sources: Iterator[tuple[str, str]]
+    if file:
+        lines = json_lines(Path("/dev/stdin") if str(file) == "-" else file)
+        sources = ((f"line {number}: ", line) for number, line in lines)
+    else:
+        try:
+            sources = iter([("", json.dumps(one | {"arguments": json.loads(arguments)}))])
+        except ValueError as why:
+            raise ConfigError(f"the arguments are not JSON: {why}") from None
+    tasks = []
+    for where, text in sources:  # all are checked before any is sent
+        try:
+            tasks.append(Submission.model_validate_json(text).event(time.time(), {}))
+        except ValidationError as invalid:
+            raise ConfigError(where + explain(invalid)) from None
+        except ConfigError as why:
+            raise ConfigError(f"{where}{why}") from None
+    sender = Sender(target.settings(follow_control=False), {})
+    for start in range(0, len(tasks), _PART):
+        try:
+            sender.send(part := tasks[start : start + _PART])
+        except NotScheduled as refusal:
+            raise Unavailable(str(refusal)) from None
+        typer.echo("\n".join(task["task_id"] for task in part))

@@ -1,0 +1,132 @@
+"""Tasks and results as JSON, for the HTTP API and `kafka-retry submit`."""
+
+import json
+from collections.abc import Iterator
+from io import TextIOWrapper
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictInt,
+    StrictStr,
+    ValidationError,
+    model_validator,
+)
+
+from kafka_retry.core.durations import parse_duration
+from kafka_retry.core.errors import ConfigError, GiveUp, RetryAfter
+from kafka_retry.core.event import (
+    FAILED,
+    MAX_KEY_LENGTH,
+    MAX_MESSAGE_LENGTH,
+    MAX_NAME_LENGTH,
+    MAX_TRACEBACK_LENGTH,
+    Event,
+    new_task,
+)
+from kafka_retry.core.leases import Token
+from kafka_retry.core.rules import parse_rule
+from kafka_retry.handlers.arguments import Unstorable, dump_untyped
+from kafka_retry.handlers.options import check_name
+from kafka_retry.wire.ids import new_id, task_id_for
+
+
+def _passes(check: Any) -> AfterValidator:
+    return AfterValidator(lambda value: (check(value), value)[1])
+
+
+Duration = Annotated[str, _passes(parse_duration), Field(examples=["30s"])]
+
+
+class Error(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    type: str = ""
+    message: str = ""
+    traceback: str = ""
+
+
+class Submission(BaseModel):
+    """A call that failed, or without `error`, one to make."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    handler: Annotated[str, _passes(check_name)]
+    arguments: dict[str, Any] = {}
+    id: Annotated[StrictStr, Field(min_length=1, max_length=1000)] | StrictInt | None = Field(
+        None, description="A UUID, or any text that names this call among the handler's."
+    )
+    key: Annotated[StrictStr, Field(max_length=MAX_KEY_LENGTH)] | StrictInt | None = None
+    error: Error | str | None = None
+    delay: Duration | None = Field(None, description="Until the first attempt; not with `error`.")
+    rule: Annotated[str, _passes(parse_rule)] | None = None
+    secrets: list[str] = Field([], description="The arguments to keep out of history.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.delay and self.error is not None:
+            raise ValueError("delay: a failure's delay comes from its rule")
+        if unknown := set(self.secrets) - self.arguments.keys():
+            raise ValueError(f"secrets: {min(unknown)!r:.60} is not one of the arguments")
+        return self
+
+    def event(self, now: float, trace: dict[str, str]) -> Event:
+        try:
+            stored = dump_untyped(self.arguments, {}, self.secrets)
+        except Unstorable as why:
+            raise ConfigError(f"arguments: {why}") from None
+        task_id = new_id() if self.id is None else task_id_for(self.handler, str(self.id))
+        task = new_task(
+            task_id, self.handler, "" if self.key is None else str(self.key), stored.arguments, now
+        )
+        task["due_at"] += parse_duration(self.delay or "0s")
+        task["secrets"], task["rule"], task["extra"] = stored.secrets, self.rule or "", trace
+        if self.error is not None:
+            error = Error(message=self.error) if isinstance(self.error, str) else self.error
+            hide = stored.hider() if stored.secrets else str
+            task["kind"], task["error_type"] = FAILED, error.type[:MAX_NAME_LENGTH]
+            task["error_message"] = hide(error.message)[:MAX_MESSAGE_LENGTH]
+            task["traceback"] = hide(error.traceback)[-MAX_TRACEBACK_LENGTH:]
+        return task
+
+
+class LateResult(BaseModel):
+    """Success, or with `error` a failure."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    token: Annotated[str, _passes(Token.parse)]
+    error: str | None = None
+    retry_after: Duration | None = None
+    give_up: bool = False
+
+    def failure(self) -> BaseException | str | None:
+        if self.give_up:
+            return GiveUp(self.error or "")
+        return RetryAfter(self.retry_after) if self.retry_after else self.error
+
+
+def explain(invalid: ValidationError) -> str:
+    """The first fault, by the path of its field."""
+    error = invalid.errors()[0]
+    path = ".".join(str(part) for part in error["loc"] if not _is_union_member(part))
+    message = error["msg"].removeprefix("Value error, ")
+    return f"{path}: {message}" if path else message
+
+
+def _is_union_member(part: object) -> bool:
+    return part in ("Error", "str", "int", "constrained-str")
+
+
+def json_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The numbered lines of a file that are not blank, in any of JSON's encodings."""
+    try:
+        with path.open("rb") as file:
+            lines = TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]))
+            yield from ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    except (OSError, UnicodeError) as error:
+        raise ConfigError(f"cannot read {path}: {error}") from None

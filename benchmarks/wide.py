@@ -4,6 +4,7 @@ import asyncio
 import os
 import tempfile
 import time
+from urllib.request import urlopen
 
 from benchmarks import measure
 from benchmarks.contenders import Ours
@@ -75,11 +76,32 @@ def fill_history(live, tasks):
             outcome, started_at, duration, lateness)
         SELECT '{live.namespace}', {task_id}, k, k, 0, 'failed', {moment}, 0.1, 0.001
         FROM generate_series(1, {tasks}) n, generate_series(1, 4) k ORDER BY n""",
-        "ANALYZE",
+        f"""INSERT INTO kafka_retry_stats
+        SELECT '{live.namespace}', span, floor(extract(epoch FROM now()) / span - back) * span,
+            'work-' || h, k, outcome, 0, 6
+        FROM unnest(ARRAY[60, 3600]) span, generate_series(0, 59) back, generate_series(0, 19) h,
+            generate_series(1, 4) k, unnest(ARRAY['failed', 'succeeded']) outcome""",
+        "VACUUM ANALYZE",
     )
-    with database.transaction(live.database) as connection:
+    with database.transaction(
+        live.database.execution_options(isolation_level="AUTOCOMMIT")
+    ) as connection:
         for statement in statements:
             connection.exec_driver_sql(statement)
+
+
+_PAGES = (
+    "/",
+    "/?range=24h",
+    "/tasks",
+    "/tasks?key=777",
+    "/tasks?handler=nobody",
+    "/tasks?error=nowhere",
+    "/tasks?status=dead&since=2d",
+    "/tasks/00000309-0000-7000-8000-000000000000",
+    "/dead",
+    "/handlers",
+)
 
 
 def commands(kafka):
@@ -104,6 +126,11 @@ def commands(kafka):
             "dlt replay --yes",
         ):
             yield command[:30], {"s": timed_command(ours.live, *command.split())}
+        url = ours.spawn(*ours.live.command, "serve", "--port=0").wait_for(r"serving at (\S+)")[1]
+        urlopen(f"{url}/tasks").close()  # which connects
+        for path in _PAGES:
+            times = [measure.seconds(lambda p=path: urlopen(url + p).read()) for _ in range(3)]
+            yield f"GET {path[:26]}", {"ms, worst of 3": 1000 * max(times)}
 
 
 def harness(_):

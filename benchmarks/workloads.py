@@ -1,19 +1,25 @@
 """The side-by-side workloads. Each yields (contender, figures) pairs."""
 
+import io
 import subprocess
+import sys
 import time
 import timeit
 from contextlib import nullcontext, suppress
+from functools import partial
 
 from confluent_kafka import Producer
+from fastavro import parse_schema, schemaless_writer
 
-from benchmarks import measure
+from benchmarks import clients, measure
 from benchmarks.contenders import Celery, Dramatiq, Ours, Spring, TunedSpring
 from benchmarks.stamps import PAYLOAD, Load
 from kafka_retry import Provided, Sensitive
 from kafka_retry.core.decide import bury
 from kafka_retry.core.event import new_task
+from kafka_retry.embedded.broker import free_port
 from kafka_retry.operate import config
+from kafka_retry.wire import schemas
 from kafka_retry.wire.ids import new_id
 from tests.support.databases import PostgreSQL
 from tests.support.deployment import COMMAND
@@ -193,6 +199,52 @@ def relay(kafka):
         yield Ours.name, {"tasks/s": tasks / took}
 
 
+def inbox_events(kafka):
+    """A worker's attempts a second, on Python's own submits and on other producers' events."""
+    with Ours(kafka, Load(60_000)) as ours:
+        yield "Python's own", {"attempts/s": measure.throughput(ours)}
+
+    def bulk(items):
+        schema = parse_schema(schemas.load("failure"))
+        prefix, values = schemas.prefix_of(schemas.load("failure")), []
+        for item in items:
+            arguments = f'{{"item":{item},"payload":"{PAYLOAD}"}}'
+            record = {"task_id": str(item), "handler": "work-0", "arguments": arguments}
+            schemaless_writer(body := io.BytesIO(), schema, record)
+            values.append(prefix + body.getvalue())
+        for number in range(6):
+            ours.live.produce(ours.live.topics.inbox, *values[number::6], partition=number)
+
+    with Ours(kafka, Load(60_000)) as ours:
+        ours.bulk = bulk
+        yield "Inbox events", {"attempts/s": measure.throughput(ours)}
+
+
+def http_ingest(kafka):
+    task = {"handler": "work-0", "arguments": {"item": 1, "payload": PAYLOAD}, "error": "down"}
+    with Ours(kafka, Load(1)) as ours:
+        url = ours.spawn(*COMMAND, "serve", "--port=0").wait_for(r"serving at (\S+)")[1]
+        one, batch = (clients.aiohttp_rate(f"{url}/api/tasks", b) for b in (task, [task] * 1000))
+        yield Ours.name, {"tasks/s one a request": one, "tasks/s in batches": 1000 * batch}
+
+
+def http_dispatch(kafka):
+    tasks, port = 15_000, free_port()
+    with Ours(kafka, Load(1)) as ours:
+        url, live = f"http://127.0.0.1:{port}", ours.live
+        ours.spawn(sys.executable, "-m", "benchmarks.clients", str(port)).wait_for("Running on")
+        yield "aiohttp alone", {"requests/s": clients.aiohttp_rate(url, {})}
+        yield "httpx alone", {"requests/s": clients.httpx_rate(url, {})}
+        ours.bulk(range(tasks))
+        (live.folder / "kafka-retry.toml").write_text(f'[handlers.work-0]\nurl = "{url}"\n')
+        worker = ours.spawn(*COMMAND, "worker", "--metrics-port=0").joined()
+        done = partial(worker.metric, "attempts_total", outcome="succeeded")
+        yield (
+            Ours.name,
+            {"requests/s": tasks / measure.seconds(lambda: until(lambda: done() >= tasks))},
+        )
+
+
 def fill_dead_letters(ours, letters):
     for start in range(0, letters, 5000):
         now = time.time()
@@ -260,6 +312,9 @@ WORKLOADS = [
     calls,
     features,
     relay,
+    inbox_events,
+    http_ingest,
+    http_dispatch,
     million_dead_letters,
     rate_limited_neighbour,
     start_up,

@@ -1,6 +1,6 @@
 module example/report-failure
 
-go 1.26.8
+go 1.26.0
 
 require (
 	github.com/linkedin/goavro/v2 v2.15.0

@@ -23,13 +23,17 @@ def jars(version: str) -> list[Path]:
     if not pins.is_file():
         raise ConfigError(f"no jars are pinned for Kafka {version}")
     digests = {path: digest for digest, path in map(str.split, pins.read_text().splitlines())}
+    return fetch(digests, f"Apache Kafka {version}")
+
+
+def fetch(digests: dict[str, str], what: str) -> list[Path]:
+    """Files by their paths in a Maven repository, each with its SHA-256."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kafka-retry", "jars")
     missing = {path: want for path, want in digests.items() if _digest(cache / path) != want}
     if missing:
         with ThreadPoolExecutor(6) as pool:
             fetched = pool.map(partial(_fetch, cache), missing, missing.values())
-            label = f"Fetching Apache Kafka {version}"
-            list(track(fetched, label, total=len(missing), console=Console(stderr=True)))
+            list(track(fetched, f"Fetching {what}", len(missing), console=Console(stderr=True)))
     return [cache / path for path in digests]
 
 

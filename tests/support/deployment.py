@@ -53,8 +53,8 @@ class Process(subprocess.Popen):
     def log(self):
         return self._log.read_text()
 
-    def wait_for(self, pattern):
-        until(lambda: self.poll() is not None or re.search(pattern, self.log))
+    def wait_for(self, pattern, timeout=60):
+        until(lambda: self.poll() is not None or re.search(pattern, self.log), timeout)
         found = re.search(pattern, self.log)
         assert found, self.log
         return found
@@ -83,6 +83,8 @@ class Process(subprocess.Popen):
 
 
 class Deployment:
+    command = COMMAND
+
     def __init__(self, kafka, namespace, folder, quiet=False, **settings):
         self.quiet = quiet
         self.kafka, self.namespace, self.folder = kafka, namespace, folder

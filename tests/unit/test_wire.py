@@ -52,3 +52,12 @@ def test_any_error_can_be_described_and_stored():
         kind, message, traceback = describe(error)
     assert kind == "OSError" and len(message.encode()) == 2000
     assert "raise Unprintable" in traceback and "cannot be printed" in traceback
+
+
+def test_the_published_vectors_are_exact_and_are_read():
+    for vector in json.loads((ROOT / "schemas/vectors.json").read_text()):
+        value, record = bytes.fromhex(vector["hex"]), vector["record"]
+        schema = json.loads((ROOT / "schemas" / vector["schema"]).read_text())
+        read = fastavro.schemaless_reader(io.BytesIO(value[10:]), schema)
+        assert read == record | {name: b"" for name in read if name == "raw"}
+        assert decode(value)["error_message"] == record["error_message"]

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from collections.abc import Callable
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ImportString,
     ValidationError,
     model_validator,
 )
@@ -159,6 +161,7 @@ class Settings(BaseModel):
     concurrency: int = Field(default=16, ge=1)
     async_concurrency: int = Field(default=256, ge=1)
     drain: Seconds = _default("20s")
+    stuck_after: Period = _default("2m")
     trim: bool = True
     follow_control: bool = True
     history_retention: Period | None = None
@@ -175,6 +178,7 @@ class Settings(BaseModel):
     replicas: int | None = Field(default=None, ge=1)
     retention: Period | None = None
 
+    oauth_callback: ImportString[Callable[[str], Any]] | None = None
     kafka: Properties = {}
     producer: Properties = {}
     consumer: Properties = {}

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
@@ -17,6 +18,7 @@ from kafka_retry.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from kafka_retry.app import RetryApp
+    from kafka_retry.observe.server import Probes
     from kafka_retry.settings import Settings
 
 _SINK_CATCH_UP = 3.0
@@ -48,7 +50,7 @@ def worker(
     app.configure(**{name: value for name, value in given.items() if value is not None})
     declare_targets(app)
     runner = Worker(app, once=once)
-    observe(app.settings, log_level)
+    observe(app.settings, log_level, runner.probes)
     _collect_garbage_rarely()
     sys.setswitchinterval(0.0005)  # or CPU-bound handlers would starve the loop of the GIL
     stop_on_signal(runner.stop, app.settings.drain + sink * _SINK_CATCH_UP)
@@ -96,6 +98,16 @@ def relay(
     runner.run()
 
 
+def migrate(target: Target) -> None:
+    """Create or upgrade the tables in database_url, and in outbox_url if that is set."""
+    from kafka_retry.db import database
+
+    settings = target.settings()
+    for url in filter(None, {settings.database_url, settings.outbox_url}):
+        database.migrate(database.connect(url))
+    typer.echo("The tables are up to date.")
+
+
 def load_app(path: str) -> "RetryApp":
     from kafka_retry.app import RetryApp
 
@@ -131,6 +143,8 @@ def stop_on_signal(stop: Callable[[], None], drain: float) -> None:
             pass
         stop()
         threading.Event().wait(drain + LEAVE_TIMEOUT)
+        if frame := sys._current_frames().get(threading.main_thread().ident or 0):
+            os.write(2, f"still waiting in:\n{''.join(traceback.format_stack(frame, 4))}".encode())
         give_up()
 
     woken, wake = os.pipe()
@@ -155,13 +169,13 @@ def _collect_garbage_rarely() -> None:
     gc.set_threshold(20_000)
 
 
-def observe(settings: "Settings", log_level: str) -> None:
+def observe(settings: "Settings", log_level: str, probes: "Probes | None" = None) -> None:
     from kafka_retry.observe.logs import setup_logging
-    from kafka_retry.observe.metrics import serve_metrics
+    from kafka_retry.observe.server import Probes, serve_metrics
 
     setup_logging(log_level, settings.log_format)
     if settings.metrics_port is not None:
-        serve_metrics(settings.metrics_host, settings.metrics_port)
+        serve_metrics(settings.metrics_host, settings.metrics_port, probes or Probes())
 
 
 @contextmanager

@@ -1,12 +1,17 @@
 """`kafka-retry topics`: create, print and check a namespace's topics."""
 
 import time
+from dataclasses import asdict
+from typing import Annotated, Literal
 
 import typer
 
 from kafka_retry.cli.options import Commands, Json, Target
 
 cli = Commands("Create, print and check a namespace's topics.")
+
+Format = Annotated[Literal["text", "terraform", "strimzi"], typer.Option()]
+Cluster = Annotated[str, typer.Option(help="The name of Strimzi's Kafka resource.")]
 
 
 @cli.add
@@ -21,20 +26,46 @@ def create(target: Target) -> None:
 
 
 @cli.add
-def print_(target: Target, as_json: Json = False) -> None:
+def print_(
+    target: Target, format: Format = "text", cluster: Cluster = "kafka", as_json: Json = False
+) -> None:
     """Print the topics and their settings, without connecting."""
-    from dataclasses import asdict
-
-    from kafka_retry.cli import output
+    from kafka_retry.cli import manifests, output
     from kafka_retry.kafka import topics
 
-    plans = topics.plan(target.settings())
+    plans, replicas = topics.plan(settings := target.settings()), settings.replicas or 3
     if as_json:
         output.print_json(map(asdict, plans))
-        return
-    for plan in plans:
-        config = " ".join(f"{key}={value}" for key, value in plan.config.items())
-        typer.echo(f"{plan.name} partitions={plan.partitions} {config}")
+    elif format == "terraform":
+        typer.echo(manifests.terraform_topics(plans, replicas))
+    elif format == "strimzi":
+        typer.echo(manifests.strimzi_topics(plans, replicas, cluster))
+    else:
+        for plan in plans:
+            config = " ".join(f"{key}={value}" for key, value in plan.config_for(replicas).items())
+            typer.echo(f"{plan.name} partitions={plan.partitions} replicas={replicas} {config}")
+
+
+@cli.add
+def acls(
+    target: Target,
+    role: Literal["caller", "worker", "sink", "operator"] | None = None,
+    format: Format = "text",
+    cluster: Cluster = "kafka",
+    as_json: Json = False,
+) -> None:
+    """Print the least ACLs of each role, without connecting."""
+    from kafka_retry.cli import manifests, output
+    from kafka_retry.kafka.acls import ROLES, Acl, least_acls
+
+    settings = target.settings()
+    found = [acl for each in ([role] if role else ROLES) for acl in least_acls(settings, each)]
+    if as_json or format == "text":
+        output.print_records([acl._asdict() for acl in found], Acl._fields, as_json, clip=False)
+    elif format == "terraform":
+        typer.echo(manifests.terraform_acls(found, settings.namespace))
+    else:
+        typer.echo(manifests.strimzi_users(found, settings.namespace, cluster))
 
 
 @cli.add

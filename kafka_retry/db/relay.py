@@ -92,8 +92,8 @@ class Relay:
 
     def _connect(self) -> None:
         """Again after any trouble, so that no rows are claimed while Kafka is down."""
-        with clients.admin(self._settings) as admin:
-            topics.create_missing(admin, self._settings, timeout=_DELIVERY_TIMEOUT / 2)
+        with clients.admin(self._settings, _DELIVERY_TIMEOUT / 2) as admin:
+            topics.create_missing(admin, self._settings, needed=self._settings.topics.inbox)
         tuning = {"linger.ms": 10, "message.timeout.ms": round(_DELIVERY_TIMEOUT * 1000)}
         self._producer, self._refused = clients.producer(self._settings, tuning), False
 

@@ -55,7 +55,7 @@ class Sink:
     def run(self) -> None:
         settings = self._settings
         with clients.admin(settings) as admin:
-            topics.create_missing(admin, settings)
+            topics.create_missing(admin, settings, needed=settings.topics.history)
         tuning = {
             "enable.partition.eof": True,  # which carries the commit past transaction markers
             "topic.metadata.refresh.interval.ms": 10_000,

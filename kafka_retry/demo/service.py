@@ -2,7 +2,6 @@
 
 import os
 from decimal import Decimal
-from pathlib import Path
 
 from kafka_retry import GiveUp, RetryApp, current_attempt
 
@@ -18,7 +17,7 @@ def charge(order_id: int, amount: Decimal) -> str:
     assert attempt
     if order_id == _STOLEN_CARD and attempt.is_retry:
         raise GiveUp("the card is reported stolen")
-    repaired = Path(os.environ["DEMO_REPAIRED"]).exists()
+    repaired = os.path.exists(os.environ.get("DEMO_REPAIRED", ""))
     if attempt.number <= _FAILURES.get(order_id, 99) and not repaired:
         raise ConnectionError("the gateway timed out")
     return f"charged {amount}"

@@ -48,10 +48,10 @@ class Node:
     def running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
-    def launch(self, *format_options: str) -> None:
+    def launch(self) -> None:
         with self._log.open("wb") as log:
             if not (self._folder / "data/meta.properties").exists():
-                tool = ["kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID, *format_options]
+                tool = ["kafka.tools.StorageTool", "format", "-t", _CLUSTER_ID]
                 subprocess.run(
                     [*self._java, *tool, "-c", self._config],
                     cwd=self._folder,
@@ -100,7 +100,10 @@ class EmbeddedKafka:
         nodes: int = 1,
         version: str = VERSION,
         properties: Mapping[str, object] | None = None,
+        listeners: Mapping[str, int] | None = None,
     ) -> None:
+        """`listeners` are more ports by name, such as `SSL`, for a cluster of one node."""
+        self._listeners = listeners or {}
         self._folder, self._version, self._properties = folder, version, properties or {}
         self._ports = [port + n if port else free_port() for n in range(nodes)]
         self.bootstrap_servers = ",".join(f"{_HOST}:{port}" for port in self._ports)
@@ -130,7 +133,8 @@ class EmbeddedKafka:
         self._stack.close()
 
     def _node_properties(self, n: int, controllers: list[int]) -> dict[str, object]:
-        listener = f"PLAINTEXT://{_HOST}:{self._ports[n]}"
+        ports = {"PLAINTEXT": self._ports[n], **self._listeners}
+        listener = ",".join(f"{name}://{_HOST}:{port}" for name, port in ports.items())
         voters = (f"{i + 1}@{_HOST}:{port}" for i, port in enumerate(controllers))
         replicas = min(3, len(controllers))
         return {

@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -60,14 +61,18 @@ _GROUP: dict[str, dict[str, Any]] = {
 class Trouble:
     """A client's `error_cb`. Some causes, such as a wrong password, are reported nowhere else."""
 
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool = False) -> None:
+        self.quiet = quiet
+        self.refused = False  # our credentials or its certificate, which waiting will not mend
         self._last = ""
         self._log = Throttled()
 
     def __call__(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:  # which only sums up the others
             self._last = error.str()
-            self._log.warning("Kafka: %s", self._last)
+            self.refused = error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL)
+            if not self.quiet:
+                self._log.warning("Kafka: %s", self._last)
 
     def explain(self, error: object) -> str:
         return f"{describe(error)} ({self._last})" if self._last else describe(error)
@@ -106,16 +111,32 @@ def rebalances_incrementally(settings: Settings) -> bool:
 
 
 @contextmanager
-def admin(settings: Settings) -> Iterator[AdminClient]:
+def admin(settings: Settings, timeout: float = REQUEST_TIMEOUT) -> Iterator[AdminClient]:
     """An admin client whose failures come out as `Unavailable`, with their cause."""
-    trouble = Trouble()
+    trouble = Trouble(quiet=True)  # until it has connected, since the error will say it all
     client = _client(AdminClient, settings, {"error_cb": trouble} | settings.kafka)
     try:
+        _await_connection(client, trouble, time.monotonic() + timeout)
+        trouble.quiet = False
         yield client
     except KafkaException as error:
         client.poll(0)
         servers = settings.bootstrap_servers
         raise Unavailable(f"Kafka at {servers}: {trouble.explain(error)}") from None
+
+
+def _await_connection(client: AdminClient, trouble: Trouble, deadline: float) -> None:
+    """In short tries, so that a wrong password is known at once and not at the deadline."""
+    wait = 0.25
+    while True:
+        try:
+            client.list_topics(timeout=max(min(wait, deadline - time.monotonic()), 0.01))
+            return
+        except KafkaException:
+            client.poll(0)
+            if trouble.refused or time.monotonic() >= deadline:
+                raise
+            wait *= 2
 
 
 def _client(kind: Callable[[dict[str, Any]], C], settings: Settings, more: dict[str, Any]) -> C:
@@ -128,6 +149,8 @@ def _client(kind: Callable[[dict[str, Any]], C], settings: Settings, more: dict[
         "logger": logging.getLogger("kafka_retry.librdkafka"),
         "log_level": 7 if "debug" in more else 2,  # error_cb has the rest, without repeats
     }
+    if settings.oauth_callback:
+        common["oauth_cb"] = settings.oauth_callback
     try:
         return kind(common | more)
     except (KafkaException, TypeError) as error:

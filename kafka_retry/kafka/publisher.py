@@ -64,6 +64,7 @@ class _Connection:
     def explain(self, error: object) -> str:
         with suppress(KafkaException):
             self.prompt.poll_now()  # brings in any connection error
+            self.bulk.poll_now()
         return self._trouble.explain(error)
 
     def find(self, producer: Producer, topic: str, deadline: float) -> None:
@@ -72,7 +73,7 @@ class _Connection:
             found := producer.list_topics(topic, time_left(deadline)).topics[topic]
         ).error:
             if error.code() in clients.MISSING_TOPIC:
-                with clients.admin(self._settings) as admin:
+                with clients.admin(self._settings, time_left(deadline)) as admin:
                     topics.create_missing(admin, self._settings, time_left(deadline))
             elif error.code() != KafkaError.LEADER_NOT_AVAILABLE:
                 raise KafkaException(error)

@@ -27,6 +27,9 @@ class TopicPlan:
     partitions: int
     config: dict[str, str]
 
+    def config_for(self, replicas: int) -> dict[str, str]:
+        return {"min.insync.replicas": "2" if replicas >= 3 else "1"} | self.config
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -71,24 +74,29 @@ def create_missing(
     admin: AdminClient,
     settings: Settings,
     timeout: float = REQUEST_TIMEOUT,
+    needed: str | None = None,
     plans: list[TopicPlan] | None = None,
 ) -> list[str]:
-    """Create what is missing and wait until it has leaders. Returns the names."""
+    """Create what is missing and wait until it has leaders. Returns the names.
+
+    A role that sees only some topics names one as `needed`, and does nothing if that is there.
+    """
     deadline = time.monotonic() + timeout
     cluster = admin.list_topics(timeout=timeout)
     missing = [topic for topic in plans or plan(settings) if topic.name not in cluster.topics]
-    if not missing:
+    if not missing or needed in cluster.topics:
         return []
     replicas = settings.replicas or min(3, len(cluster.brokers))
-    in_sync = {"min.insync.replicas": "2" if replicas >= 3 else "1"}
-    wanted = [NewTopic(t.name, t.partitions, replicas, config=in_sync | t.config) for t in missing]
+    wanted = [
+        NewTopic(t.name, t.partitions, replicas, config=t.config_for(replicas)) for t in missing
+    ]
     left = max(deadline - time.monotonic(), 0.1)
     for name, created in admin.create_topics(wanted, request_timeout=left).items():
         try:
             created.result()
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise Unavailable(f"cannot create the topic {name}: {describe(error)}") from None
+                raise Unavailable(f"cannot see or create {name}: {describe(error)}") from None
     while (left := deadline - time.monotonic()) > 0:
         known = admin.list_topics(timeout=left).topics
         if all(topic.name in known and not known[topic.name].error for topic in missing):

@@ -1,10 +1,8 @@
 """The catalogue of metrics. They live in prometheus-client's default registry."""
 
-from prometheus_client import Counter, Gauge, start_http_server
+from prometheus_client import Counter, Gauge
 
-from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import DEAD, Event
-from kafka_retry.observe.logs import log
 from kafka_retry.observe.timings import Timings
 
 _HANDLER = ("namespace", "handler")
@@ -31,6 +29,7 @@ EXPIRY = Gauge(
     "Time until the oldest unsettled record expires, where retention is finite",
     _TOPIC,
 )
+PARTITIONS = Gauge("kafka_retry_worker_partitions", "Partitions of this worker", ("namespace",))
 ERRORS = Counter("kafka_retry_errors", "Trouble that needs a look, by kind", ("namespace", "kind"))
 RELAYED = Counter("kafka_retry_relayed", "Outbox records moved to Kafka", ("namespace",))
 SINK_EVENTS = Counter("kafka_retry_sink_events", "History events applied", ("namespace",))
@@ -67,11 +66,3 @@ class HandlerMetrics:
         if not event["actor"]:  # so a worker made it, on its one thread
             self._duration.observe(event["duration"])
             self._lateness.observe(event["lateness"])
-
-
-def serve_metrics(host: str, port: int) -> None:
-    try:
-        server, _ = start_http_server(port, host)
-    except OSError as error:
-        raise ConfigError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
-    log.info("metrics are at http://%s:%d/metrics", host, server.server_port)

@@ -29,8 +29,8 @@ class Finding:
 
 def examine(settings: Settings) -> Iterator[Finding]:
     try:
-        with clients.admin(settings) as admin:
-            brokers = len(admin.list_topics(timeout=REQUEST_TIMEOUT / 2).brokers)
+        with clients.admin(settings, REQUEST_TIMEOUT / 2) as admin:
+            brokers = len(admin.list_topics(timeout=REQUEST_TIMEOUT).brokers)
             yield Finding("connection", "ok", f"brokers at {settings.bootstrap_servers}: {brokers}")
             configs = topics.read_configs(admin, settings)
             yield from _topics(configs, settings)

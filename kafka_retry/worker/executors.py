@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from contextvars import Context
+from math import inf
 from queue import Empty, SimpleQueue
 
 from kafka_retry.observe.logs import Throttled
@@ -94,6 +95,7 @@ class Coroutines:
     ) -> None:
         self._done, self._services = done, services
         self._loop = loop
+        self.unanswered_since = inf
         self._closed: asyncio.Event | None = None
         self._tasks: dict[Job, asyncio.Task[None]] = {}
         self._called: set[Line] = set()
@@ -103,6 +105,12 @@ class Coroutines:
             self._called.add(line)
             self._loop = self._loop or self._start_loop()
             self._loop.call_soon_threadsafe(self._fill, line)
+
+    def ping(self) -> None:
+        if self._loop and self.unanswered_since == inf:
+            self.unanswered_since = time.monotonic()
+            with suppress(RuntimeError):  # the service has closed its loop
+                self._loop.call_soon_threadsafe(setattr, self, "unanswered_since", inf)
 
     def cancel(self, jobs: Iterable[Job]) -> None:
         for job in jobs:

@@ -48,6 +48,7 @@ class Member:
         self._engine, self._intake, self._pump = engine, engine.intake, pump
         self._incremental = clients.rebalances_incrementally(settings)
         self._errors = partial(ERRORS.labels, settings.namespace)
+        self._group = f"the group {settings.group('workers')}"
         self._log = Throttled()
         self.rebalanced = False
         self._failure: Exception | None = None
@@ -136,7 +137,9 @@ class Member:
         elif error.code() == KafkaError._AUTO_OFFSET_RESET:
             self._out_of_range(message)
         elif clients.stops_consumer(error):
-            raise Unavailable(f"the consumer cannot go on: {error.str()}")
+            raise Unavailable(
+                f"cannot read {message.topic() or 'as ' + self._group}: {error.str()}"
+            )
         else:
             self._log.warning("Kafka: %s", error.str())
 
@@ -209,7 +212,9 @@ class Member:
                 raise KafkaException(errors[0])
             except KafkaException as error:
                 if self._engine.stopping or error.args[0].code() in clients.DENIED:
-                    raise Unavailable(f"cannot read commits: {clients.describe(error)}") from None
+                    raise Unavailable(
+                        f"cannot read the commits of {self._group}: {clients.describe(error)}"
+                    ) from None
                 self._log.warning("cannot read commits yet: %s", clients.describe(error))
                 self._pump(0.2)
         return []

@@ -1,5 +1,6 @@
 """All of a worker's lines: made when a task needs one, and tuned to what operators have ordered."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from math import inf
 
@@ -82,6 +83,15 @@ class Lines:
         troubled = [line for line in idle if line.breaker and line.breaker.remembers_trouble]
         for line in set(idle).difference(troubled[-_IDLE_LINES:]):
             del self._lines[line.handler.name, line.lane]
+
+    def exhausted(self) -> list[str]:
+        """The handlers that only a restart can give a free slot. Any thread may ask."""
+        hung: Counter[str] = Counter()
+        slots = {}
+        for line in self.active.copy():
+            hung[line.handler.name] += sum(job.written_off for job in line.running.copy())
+            slots[line.handler.name] = line.shares[-1].slots
+        return sorted(name for name in slots if hung[name] >= slots[name])
 
     def open_breakers(self) -> list[tuple[str, str]]:
         return sorted(

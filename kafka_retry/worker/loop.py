@@ -14,6 +14,7 @@ from kafka_retry.handlers.diagnostics import host
 from kafka_retry.kafka import clients, control, topics
 from kafka_retry.kafka.registry import unframer
 from kafka_retry.observe.logs import log
+from kafka_retry.observe.server import Probes
 from kafka_retry.wire.entries import Change, put, remove
 from kafka_retry.wire.records import Write
 from kafka_retry.worker.attempts import Services
@@ -59,6 +60,7 @@ class Worker:
         self._threads = Threads(self._done, services)
         self._coroutines = Coroutines(self._done, services, loop)
         self._stop_by = inf
+        self._has_joined = False
         self._sweep_at = self._polled_at = self._stirred_at = 0.0
 
     def run(self) -> int:
@@ -72,6 +74,22 @@ class Worker:
     def stop(self) -> None:
         """Drain and leave the group. Any thread or signal handler may call this."""
         self._stop_by = min(self._stop_by, time.monotonic() + self.settings.drain)
+
+    @property
+    def probes(self) -> Probes:
+        """Ready means in the group, even with no partitions, so a spare one stalls no rollout."""
+        return Probes(self._why_stuck, lambda: "" if self._has_joined else "not in the group yet")
+
+    def _why_stuck(self) -> str:
+        """Never because Kafka is down: no call to it blocks for this long."""
+        long_ago = time.monotonic() - self.settings.stuck_after
+        if self._sweep_at and self._sweep_at < long_ago:
+            return "the worker's loop is stuck"
+        if self._coroutines.unanswered_since < long_ago:
+            return "an async handler is blocking the event loop"
+        if names := self._engine.lines.exhausted():
+            return f"hung attempts have every slot of {', '.join(names)}"
+        return ""
 
     def _connect(self, stack: ExitStack) -> None:
         settings, engine = self.settings, self._engine
@@ -136,6 +154,7 @@ class Worker:
                 wait = 0.0
         if member.rebalanced:
             self._upkeep.share_rates(engine)
+            self._has_joined |= member.joined
         glance = min(max((tick - self._stirred_at) / 20, _SHORTEST_GLANCE), _LONGEST_GLANCE)
         self._pump(min(wait, glance))
         if engine.watch.needs_steps:
@@ -165,4 +184,5 @@ class Worker:
         if (tick := time.monotonic()) >= self._sweep_at:
             self._sweep_at = tick + _SWEEP_INTERVAL
             self._coroutines.cancel(engine.sweep(time.time()))
+            self._coroutines.ping()
         self._writer.pump()

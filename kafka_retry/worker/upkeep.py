@@ -15,7 +15,7 @@ from kafka_retry.kafka import clients, groups, topics
 from kafka_retry.kafka.groups import Name
 from kafka_retry.kafka.publisher import KafkaPublisher, publish_all
 from kafka_retry.observe.logs import Throttled, log
-from kafka_retry.observe.metrics import BACKLOG, EXPIRY, OVERDUE_AGE
+from kafka_retry.observe.metrics import BACKLOG, EXPIRY, OVERDUE_AGE, PARTITIONS
 from kafka_retry.settings import Settings
 from kafka_retry.wire.entries import put, remove
 from kafka_retry.worker.engine import Engine
@@ -177,6 +177,7 @@ class Upkeep:
             if view.delay and (view.unread or view.end < ends[name])
         }
         first_waiting = ends | groups.first_after(admin, ready_by, ends)
+        PARTITIONS.labels(self._settings.namespace).set(len(views))
         self._measured |= {topic for topic, _ in views}
         for topic in self._measured:
             total = overdue = 0

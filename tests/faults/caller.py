@@ -13,23 +13,27 @@ from tests.faults.app import ahead, asynchronous, plain, unique
 from tests.faults.work import failures_of
 
 _TICK = 0.1
-_RARE = {0: ahead, 500: unique}
+_RARE = {0: ahead, 1: unique}
 
 
 def main(item, per_second, told):
     def tell(items, ids):
         os.write(told, "".join(f"{i} {t}\n" for i, t in zip(items, ids, strict=True)).encode())
 
+    last = time.monotonic() - _TICK
     while True:
-        began, items = time.monotonic(), range(item, item := item + round(per_second * _TICK))
+        # A slow round makes the next one larger, so the pace does not depend on the latency.
+        began = time.monotonic()
+        items = range(item, item := item + max(round(per_second * min(began - last, 3)), 10))
+        direct, last = items[:2], began
         with suppress(NotScheduled):
-            for called in filter(failures_of, items[::10]):
+            for called in filter(failures_of, direct):
                 try:
-                    _RARE.get(called % 1000, plain)(called)
+                    _RARE.get(called % 7, plain)(called)
                 except ConnectionError as error:
                     tell([called], [task_of(error)])
             for handler, parity in (plain, 0), (asynchronous, 1):
-                mine = [i for i in items if i % 2 == parity and i not in items[::10]]
+                mine = [i for i in items if i % 2 == parity and i not in direct]
                 with handler.batch() as batch:
                     ids = [batch.submit(i) for i in mine]
                 tell(mine, ids)

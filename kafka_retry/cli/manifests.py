@@ -26,7 +26,7 @@ def terraform_topics(plans: Iterable[TopicPlan], replicas: int) -> str:
 
 def terraform_acls(acls: Iterable[Acl], namespace: str) -> str:
     resources = {
-        _identifier(f"{acl.role}-{acl.operation}-{acl.name}"): {
+        _identifier(f"{acl.role}-{acl.operation}-{acl.resource}-{acl.name}"): {
             "resource_type": acl.resource.replace("Id", "ID"),
             "resource_name": acl.name,
             "acl_principal": f"User:{user_name(namespace, acl.role)}",

@@ -61,7 +61,7 @@ class TopicReader:
         self.ends = {
             number: end for (_, number), end in sorted(find_offsets(admin, latest).items())
         }
-        self._topic = topic
+        self._topic, self._group = topic, settings.group(group)
         tuning = {"enable.partition.eof": True, "fetch.wait.max.ms": 10}
         self._consumer = clients.consumer(settings, group, tuning)
 
@@ -80,7 +80,7 @@ class TopicReader:
             for message in self._next_batch():
                 error, offset = message.error(), message.offset() or 0
                 if error and error.code() != KafkaError._PARTITION_EOF:
-                    raise Unavailable(f"cannot read {self._topic}: {error.str()}")
+                    raise Unavailable(f"cannot read {self._topic} as {self._group}: {error.str()}")
                 if offset >= end:
                     return
                 if not error:

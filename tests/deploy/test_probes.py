@@ -1,3 +1,5 @@
+import time
+
 import pytest
 import requests
 
@@ -51,11 +53,12 @@ def test_a_spare_worker_is_ready_and_an_outage_fails_no_probe(tmp_path):
         until(lambda: all(probe(worker, "/readyz") for worker in workers))
         until(lambda: any("working on 0 partitions" in worker.log for worker in workers))
         kafka.nodes[0].kill()
+        killed_at = time.monotonic()
 
-        def healthy_until_dropped():
+        def healthy_throughout():
             assert all(
                 probe(worker, path) for worker in workers for path in ("/healthz", "/readyz")
             )
-            return any(worker.log.count("Connection refused") >= 8 for worker in workers)
+            return time.monotonic() > killed_at + 20  # longer than it may be stuck for
 
-        until(healthy_until_dropped, 120)
+        until(healthy_throughout, 120)

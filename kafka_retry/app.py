@@ -241,13 +241,15 @@ class RetryApp:
         if not self.settings.enabled or switch in ("off", "false"):
             raise self.sender.refusal(name, "it is switched off")
         try:
-            secret = handler.arguments.secret_names if handler else ()
-            stored = dump_untyped(arguments or {}, self.extensions.codecs, secret)
+            stored = dump_untyped(arguments or {}, self.extensions.codecs, ())
         except Unstorable as why:
             raise self.sender.refusal(name, str(why)) from None
         text = "" if key is None else clip(str(key), MAX_KEY_LENGTH)
         task = new_task(new_id(), name, text, stored.arguments, self.sender.clock())
-        return schedule.apply(task | {"secrets": stored.secrets})
+        task["secrets"] = stored.secrets
+        if handler:
+            handler.complete(task)
+        return schedule.apply(task)
 
 
 def _fence_key(name: str, key: object) -> str:

@@ -11,7 +11,6 @@ from kafka_retry.core.event import CALLER, DEAD, NOT_RETRYABLE, RETRYING, SUCCEE
 from kafka_retry.handlers.arguments import Unstorable
 from kafka_retry.handlers.diagnostics import FailedResult, host
 from kafka_retry.handlers.handler import Handler
-from kafka_retry.handlers.secrets import Stored
 from kafka_retry.handlers.signature import Args, Kwargs
 from kafka_retry.handlers.values import Refused
 from kafka_retry.observe import tracing
@@ -191,7 +190,7 @@ class Call(Frame):
         try:
             stored = handler.arguments.dump(values)
         except Unstorable as why:
-            stored, self._why_not = Stored(""), str(why)
+            stored, self._why_not = handler.arguments.dump_secret(values), str(why)
         task = handler.new_task(self.task_id, values, stored, self._started_at)
         task["extra"] = tracing.carrier()
         return task

@@ -8,7 +8,7 @@ from kafka_retry.calling.lease import Lease
 from kafka_retry.calling.sender import Sender
 from kafka_retry.core.attempt import running
 from kafka_retry.core.decide import Outcome
-from kafka_retry.core.errors import NotScheduled, mark
+from kafka_retry.core.errors import GiveUp, NotScheduled, mark
 from kafka_retry.core.event import DEAD, Event
 from kafka_retry.handlers.attempt import Run
 from kafka_retry.handlers.diagnostics import led_to
@@ -90,7 +90,10 @@ class Frame(Run):
     def drop_covered(self, error: BaseException) -> None:
         """This attempt is retried for `error`, which takes care of the failures that led to it."""
         for kept in self._take_kept():
-            covered = led_to(kept.error, error)
+            # A call that gives up is not retried, so it covers only that same error.
+            covered = (
+                kept.error is error if isinstance(error, GiveUp) else led_to(kept.error, error)
+            )
             if covered and kept.leased:
                 kept.dropped_because = f"the task of {self.handler} covers it"
             if kept.leased or not covered:

@@ -43,15 +43,17 @@ def submit(
             sources = iter([("", json.dumps(one | {"arguments": json.loads(arguments)}))])
         except ValueError as why:
             raise ConfigError(f"the arguments are not JSON: {why}") from None
-    tasks = []
+    tasks, settings = [], target.settings(follow_control=False)
     for where, text in sources:  # all are checked before any is sent
         try:
-            tasks.append(Submission.model_validate_json(text).event(time.time(), {}))
+            tasks.append(
+                Submission.model_validate_json(text).event(time.time(), settings.timezone, {})
+            )
         except ValidationError as invalid:
             raise ConfigError(where + explain(invalid)) from None
         except ConfigError as why:
             raise ConfigError(f"{where}{why}") from None
-    sender = Sender(target.settings(follow_control=False), {})
+    sender = Sender(settings, {})
     for start in range(0, len(tasks), _PART):
         try:
             sender.send(part := tasks[start : start + _PART])

@@ -17,6 +17,8 @@ CHANGE: Final = "change"  # (an id): what somebody did, in words
 HANDLER: Final = "handler"  # (name): its settings as declared, each with its source
 BREAKERS: Final = "breakers"  # (worker): its open ones, as [handler, lane] pairs
 
+KEY_PARTS = {GROUP: 0} | dict.fromkeys((CONFIG, PAUSE, CANCEL), 2)
+KEY_PARTS |= dict.fromkeys((CANCEL_TASK, SUPERSEDE, CHANGE, HANDLER, BREAKERS), 1)
 FENCES = CANCEL_TASK, CANCEL, SUPERSEDE
 
 Key = tuple[str, ...]

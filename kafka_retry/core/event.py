@@ -44,6 +44,7 @@ MAX_NAME_LENGTH = 200
 MAX_KEY_LENGTH = 255
 MAX_MESSAGE_LENGTH = 2000
 MAX_TRACEBACK_LENGTH = 8000
+MAX_TIME = 2.0**37  # in the year 6325: every database can store it
 MAX_EVENT_BYTES = 1_040_000  # just under Kafka's default limit
 MAX_ARGUMENT_BYTES = 900_000  # which leaves room for diagnostics
 

@@ -22,6 +22,7 @@ class Filter:
     since: float | None = None  # of the task's last change, which for a dead letter is its death
     until: float | None = None
     limit: int | None = None
+    created_before: float | None = None
     cause: str | None = None  # exactly, as `cause_of` gives it
 
     def matches(self, event: Event) -> bool:
@@ -32,6 +33,7 @@ class Filter:
             and (not self.task_ids or event["task_id"] in self.task_ids)
             and (self.since is None or event["at"] >= self.since)
             and (self.until is None or event["at"] < self.until)
+            and (self.created_before is None or event["created_at"] <= self.created_before)
             and self.cause in (None, cause_of(event))
             and (not self.error or self.error.lower() in _error_text(event))
         )

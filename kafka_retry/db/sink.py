@@ -21,6 +21,7 @@ from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.observe.metrics import ERRORS, SINK_EVENTS, SINK_LAG
 from kafka_retry.settings import Settings
 from kafka_retry.wire.codec import Undecodable, UnknownSchema, Unresolved, decode
+from kafka_retry.wire.headers import AGAIN, headers_in
 
 Ends = dict[int, int]  # the offset that follows a batch, by partition
 
@@ -102,7 +103,7 @@ class Sink:
 
     def _gather(self, consumer: Consumer) -> tuple[list[Event], list[Event], Ends]:
         events: list[Event] = []
-        again: list[Event] = []  # a worker's copies of callers' events, which have a header
+        again: list[Event] = []  # a worker's copies of callers' events
         ends: dict[Any, Any] = {}
         size, deadline = 0, time.monotonic() + _BATCH_WAIT
         while len(events) < _BATCH_EVENTS and size < _BATCH_BYTES and time.monotonic() < deadline:
@@ -112,7 +113,7 @@ class Sink:
                     ends[message.partition()] = message.offset() + 1
                     size += len(message)
                     try:
-                        (again if message.headers() else events).append(
+                        (again if AGAIN in headers_in(message) else events).append(
                             self._decode(message.value())
                         )
                     except Undecodable as why:

@@ -1,8 +1,10 @@
 """A call's arguments as a JSON object by parameter name, and back again by their type hints."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import json
+from collections import deque
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -12,6 +14,7 @@ from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import MAX_ARGUMENT_BYTES
 from kafka_retry.handlers.schema import Codecs, Schema, UnstorableHint
 from kafka_retry.handlers.secrets import MASKING, SECRET_TYPES, Stored
+from kafka_retry.handlers.secrets import to_json as to_text
 from kafka_retry.handlers.signature import Args, Kwargs, Signature
 from kafka_retry.handlers.values import Refused, all_immutable, fields_of, same, snapshot
 
@@ -22,6 +25,10 @@ class Unstorable(Exception):
 
 class Unfit(Exception):
     """This process's code cannot run a stored task, though another version's might."""
+
+
+class _Different(Exception):
+    pass
 
 
 class Arguments:
@@ -46,14 +53,32 @@ class Arguments:
         return args, kwargs and {name: self._copy(name, value) for name, value in kwargs.items()}
 
     def dump(self, values: Kwargs) -> Stored:
-        whole = _checked(values, self._round_trip)
-        if not self._schema.has_secrets:
-            return Stored(whole)
-        write = partial(self._schema.write, by_alias=True, round_trip=True, warnings=False)
-        secret = {name: values[name] for name in self.secret_names if name in values}
-        return _within_limit(
-            Stored(write(values, context=MASKING).decode(), write(secret).decode())
+        try:
+            has_secrets = self._schema.has_secrets
+        except (NameError, ConfigError) as error:  # a hint that is still not resolved
+            raise Unstorable(str(error)) from None
+        if not has_secrets:
+            return Stored(_checked(values, self._round_trip))
+        whole = json.loads(_checked(values, self._round_trip, discreet=True))
+        shown = json.loads(
+            self._schema.write(
+                values, by_alias=True, round_trip=True, warnings=False, context=MASKING
+            )
         )
+        shown = _only_where(whole, shown)
+        secret = {name: whole[name] for name in self.secret_names if name in whole}
+        stored = Stored(to_text(shown), to_text(secret))
+        if self._schema.writes_secrets_itself or json.loads(stored.whole()) != whole:
+            # A user's own serializer may have shown one, or a mask could not be put back.
+            stored = Stored(to_text(whole)).sealed(self.secret_names)
+        return _within_limit(stored)
+
+    def dump_secret(self, values: Kwargs) -> Stored:
+        """The secret parameters alone, to know what to hide when the rest cannot be stored."""
+        try:
+            return self.dump({name: values[name] for name in self.secret_names if name in values})
+        except Unstorable:
+            return Stored("{}")
 
     def restore(self, arguments: str, secrets: str) -> Kwargs:
         try:
@@ -77,15 +102,21 @@ class Arguments:
     def _round_trip(self, values: Kwargs) -> bytes:
         complete = self._signature.required.issubset(values)
         schema = self._schema if complete else self._build(values, ())
-        stored = schema.write(values, by_alias=True, round_trip=True, warnings=False)
-        restored = schema.read(stored)
-        for name, value in values.items():
-            if not same(value, restored[name], self._codecs):
-                raise ValueError(
-                    f"this {type(value).__name__} would come back different; "
-                    "give the parameter a type hint that matches it exactly"
-                )
-        return stored
+        # First without a model's unset fields, so that they are still unset in the retry. That
+        # fails for a default that is made anew each time.
+        for exclude_unset in True, False:
+            stored = schema.write(
+                values, by_alias=True, round_trip=True, warnings=False, exclude_unset=exclude_unset
+            )
+            try:
+                restored = schema.read(stored)
+            except ValidationError:
+                if exclude_unset:
+                    continue
+                raise
+            if same(values, restored, self._codecs):
+                return stored
+        raise _Different("it would come back different; give it a type hint that matches exactly")
 
     @cached_property
     def _schema(self) -> Schema:
@@ -122,7 +153,11 @@ def dump_untyped(values: Mapping[str, Any], codecs: Codecs, secret: Collection[s
             value = value.model_dump(by_alias=True, round_trip=True)
         if (fields := value if isinstance(value, dict) else fields_of(value)) is not None:
             return {key: plain(name, item) for key, item in fields.items()}
-        return [plain(name, item) for item in value] if isinstance(value, list | tuple) else value
+        return (
+            [plain(name, item) for item in value]
+            if isinstance(value, list | tuple | Set | deque)
+            else value
+        )
 
     def write(some: Kwargs) -> bytes:
         whole = {name: plain(name, value) for name, value in some.items()}
@@ -132,7 +167,7 @@ def dump_untyped(values: Mapping[str, Any], codecs: Codecs, secret: Collection[s
     return _within_limit(whole.sealed(found_secret)) if found_secret else whole
 
 
-def _checked(values: Kwargs, write: Callable[[Kwargs], bytes]) -> str:
+def _checked(values: Kwargs, write: Callable[[Kwargs], bytes], discreet: bool = False) -> str:
     """`values` as JSON, or an error that names the parameter at fault."""
     for name, value in values.items():
         if type(value) is Refused:
@@ -144,9 +179,9 @@ def _checked(values: Kwargs, write: Callable[[Kwargs], bytes]) -> str:
             try:
                 write({name: value})
             except Exception as error:
-                why = _why(error)
+                why = _why(error, discreet)
                 raise Unstorable(f"the parameter {name!r} cannot be stored: {why}") from None
-        raise Unstorable(f"the arguments cannot be stored: {_why(whole)}") from None
+        raise Unstorable(f"the arguments cannot be stored: {_why(whole, discreet)}") from None
     if len(stored) > MAX_ARGUMENT_BYTES:
         largest = max(values, key=lambda name: len(write({name: values[name]})))
         raise Unstorable(
@@ -156,17 +191,32 @@ def _checked(values: Kwargs, write: Callable[[Kwargs], bytes]) -> str:
     return stored.decode()
 
 
+def _only_where(whole: Any, shown: Any) -> Any:
+    """`shown` without the fields that `whole` leaves out."""
+    if isinstance(whole, dict) and isinstance(shown, dict):
+        return {
+            name: _only_where(whole[name], item) for name, item in shown.items() if name in whole
+        }
+    if isinstance(whole, list) and isinstance(shown, list):
+        return list(map(_only_where, whole, shown))
+    return shown
+
+
 def _within_limit(stored: Stored) -> Stored:
     if sum(len(part.encode()) for part in stored) > MAX_ARGUMENT_BYTES:
         raise Unstorable(f"with their secrets, the arguments pass {MAX_ARGUMENT_BYTES:,} bytes")
     return stored
 
 
-def _why(error: Exception, secrets: str = "") -> str:
+def _why(error: Exception, secrets: object) -> str:
     """Pydantic's own text quotes the value, and a validator's may."""
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return (
             f"{'.'.join(map(str, first['loc'])) or 'JSON'}: {first['type' if secrets else 'msg']}"
         )
-    return type(error).__name__ if secrets else str(error).partition("\n")[0]
+    return (
+        type(error).__name__
+        if secrets and not isinstance(error, _Different)
+        else str(error).partition("\n")[0]
+    )

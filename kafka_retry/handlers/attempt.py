@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack
 from contextlib import AbstractContextManager as Context
 from functools import partial
+from types import CoroutineType
 from typing import Any
 
 from kafka_retry.core.attempt import Attempt
@@ -24,7 +25,7 @@ class Run(Attempt):
 def run(handler: Handler, it: Run, args: Args, kwargs: Kwargs, hooks: Sequence[Hook] = ()) -> Any:
     signature = handler.repeat if it.is_retry else handler.signature
     if not (signature.provided or hooks):
-        return signature.function(*args, **kwargs)
+        return _finished(handler, signature.function(*args, **kwargs))
     bound = signature.whole.bind(*args, **kwargs)
     with ExitStack() as stack:
         for name, (make, owned) in _needs(handler, signature, it, bound, hooks):
@@ -34,7 +35,7 @@ def run(handler: Handler, it: Run, args: Args, kwargs: Kwargs, hooks: Sequence[H
             elif owned and (inspect.isawaitable(made) or hasattr(made, "__aenter__")):
                 raise ConfigError(f"{handler.name} is not async, but its {name or 'hook'} is")
             bound.arguments[name] = made
-        return signature.function(*bound.args, **bound.kwargs)
+        return _finished(handler, signature.function(*bound.args, **bound.kwargs))
 
 
 async def run_async(
@@ -55,6 +56,17 @@ async def run_async(
                 made = stack.enter_context(made)
             bound.arguments[name] = made
         return await signature.function(*bound.args, **bound.kwargs)
+
+
+def _finished(handler: Handler, result: Any) -> Any:
+    """A coroutine has yet to do its work, so it must not pass for a success."""
+    if type(result) is CoroutineType:
+        result.close()
+        raise ConfigError(
+            f"{handler.name} is not async but returned a coroutine; "
+            "is a plain decorator between it and its `async def`?"
+        )
+    return result
 
 
 def _needs(

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
 from math import inf
 from typing import Any
 
@@ -27,7 +28,7 @@ from kafka_retry.handlers import options as declared
 from kafka_retry.handlers.arguments import Arguments
 from kafka_retry.handlers.diagnostics import FailedResult, describe, host
 from kafka_retry.handlers.extensions import Extensions
-from kafka_retry.handlers.secrets import Stored
+from kafka_retry.handlers.secrets import MASK, SECRET_TYPES, Stored
 from kafka_retry.handlers.signature import Kwargs, Signature
 from kafka_retry.observe.logs import log
 from kafka_retry.observe.metrics import HandlerMetrics
@@ -64,6 +65,8 @@ class Handler:
             self.retry_if = options.get("retry_if")
             self._matches = declared.matcher(options.get("on", Exception))
             self._key = declared.key_reader(options.get("key"), self.signature)
+            key = options.get("key")
+            self._key_path = key.split(".") if isinstance(key, str) else []
             late = options.get("late_result", False)
             self.late_result = parse_duration(_LATE_RESULT if late is True else late or "0s")
             self.is_leased = bool(self.late_result or options.get("write_ahead"))
@@ -142,39 +145,41 @@ class Handler:
             raise ConfigError(f"handler {self.name!r}: {error}") from None
 
     def new_task(self, task_id: str, values: Kwargs, stored: Stored, now: float) -> Event:
-        key = self.key_of(values)
-        if stored.secrets:
-            key = stored.hider()(key)
-        task = new_task(task_id, self.name, key, stored.arguments, now)
+        task = new_task(task_id, self.name, self.key_of(values), stored.arguments, now)
         task["secrets"] = stored.secrets
         if self.has_lanes:
-            task["lane"] = self.lane_of(stored.arguments)
+            task["lane"] = _text_at(self._lane_path, stored.arguments)
         return task
 
     def restore(self, arguments: str, secrets: str) -> Kwargs:
         return self.arguments.restore(arguments, secrets)
 
-    def seal(self, task: Event) -> None:
-        """A sender that lacks the signature does not know which arguments are secret."""
-        with suppress(ValueError, AttributeError, TypeError):  # not a JSON object: it will not fit
-            stored = Stored(task["arguments"], task["secrets"]).sealed(self.arguments.secret_names)
-            task["arguments"], task["secrets"] = stored
-            task["error_message"] = stored.hider()(task["error_message"])
-
-    def lane_of(self, arguments: str) -> str:
-        """From the JSON, so that it is the same whoever sent the task, and runs no user's code."""
-        try:
-            return clip(
-                str(declared.follow(json.loads(arguments), self._lane_path)), MAX_KEY_LENGTH
-            )
-        except (ValueError, LookupError, AttributeError, RecursionError):
-            return ""
+    def complete(self, task: Event) -> None:
+        """Fill in what a sender without the signature could not know: secrets, key and lane."""
+        if self.arguments.secret_names:
+            with suppress(ValueError, AttributeError, TypeError):  # not an object: it will not fit
+                stored = Stored(task["arguments"], task["secrets"])
+                task["arguments"], task["secrets"] = stored = stored.sealed(
+                    self.arguments.secret_names
+                )
+                task["error_message"] = stored.hider()(task["error_message"])
+        if self._key_path and not task["key"]:
+            task["key"] = _text_at(self._key_path, task["arguments"])
+        if self.has_lanes and not task["lane"]:
+            task["lane"] = _text_at(self._lane_path, task["arguments"])
 
     def key_of(self, values: Kwargs) -> str:
         """A key only helps to find a task, so one that cannot be read must not lose it."""
         try:
-            key = self._key(values)
-            return "" if key is None else clip(str(key), MAX_KEY_LENGTH)
+            if (key := self._key(values)) is None:
+                return ""
+            text = str(key.get_secret_value() if isinstance(key, SECRET_TYPES) else key)
+            if (
+                self.arguments.secret_names
+                and text in self.arguments.dump_secret(values).secret_texts()
+            ):
+                return f"sha256:{sha256(text.encode()).hexdigest()}"  # still one for each secret
+            return clip(text, MAX_KEY_LENGTH)
         except Exception as error:
             log.warning("the key of %s cannot be read: %s", self.name, type(error).__name__)
             return ""
@@ -221,3 +226,12 @@ class Handler:
         """Neither repeating the call nor forgetting it is safe, so a person decides."""
         kind = type(error).__name__  # its text may quote a secret
         log.error("`%s` of %s raised %s, so the task is dead", option, self.name, kind)
+
+
+def _text_at(path: list[str], arguments: str) -> str:
+    """From the JSON, so that it is the same whoever sent the task, and runs no user's code."""
+    try:
+        value = declared.follow(json.loads(arguments), path)
+    except (ValueError, LookupError, AttributeError, RecursionError):
+        return ""
+    return "" if value in (None, MASK) else clip(str(value), MAX_KEY_LENGTH)

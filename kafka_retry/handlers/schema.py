@@ -8,7 +8,7 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 from pydantic_core import CoreConfig, SchemaSerializer, SchemaValidator, core_schema
 from typing_extensions import TypedDict
 
-from kafka_retry.handlers.secrets import mask_or_reveal, mask_or_write
+from kafka_retry.handlers.secrets import SECRET_TYPES, mask_or_reveal, mask_or_write
 
 JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
 
@@ -36,7 +36,8 @@ class Schema:
         if not all(map(_could_be_stored, hints.values())):
             raise UnstorableHint
         self._codecs = codecs
-        self.has_secrets = False
+        self._secrets = 0
+        self.writes_secrets_itself = False  # through a serializer that knows nothing of masks
         fields = {n: hint if n in required else NotRequired[hint] for n, hint in hints.items()}
         try:
             record: Any = TypedDict("Stored", fields, closed=True)  # type: ignore[misc]
@@ -47,6 +48,7 @@ class Schema:
         except (PydanticUserError, TypeError) as error:
             raise UnstorableHint from error
         schema = self._teach(adapter.core_schema)
+        self.has_secrets = self._secrets > 0
         config: CoreConfig = JSON  # type: ignore[assignment]
         # Without the flag, models would keep their own readers and writers.
         self.read = SchemaValidator(schema, config, _use_prebuilt=False).validate_json
@@ -65,16 +67,26 @@ class Schema:
             raise UnstorableHint
         function = node.get("function")
         if getattr(function, "__name__", "") in ("_serialize_secret", "_serialize_secret_field"):
-            self.has_secrets = True
+            self._secrets += 1
             return node | {"function": mask_or_reveal, "when_used": "unless-none"}
-        self.has_secrets |= function is mask_or_write
+        before = self._secrets
+        is_secret = (
+            kind == "is-instance"
+            and isinstance(node["cls"], type)
+            and issubclass(node["cls"], SECRET_TYPES)
+        )
+        self._secrets += function is mask_or_write or is_secret
         python_only = "python_schema", "strict_schema", "serialization"
-        return {
+        taught = {
             key: item
             if key in _NOT_SCHEMAS
             else self._teach(item, from_json and key not in python_only)
             for key, item in node.items()
         }
+        writer = taught.get("serialization", {}).get("function")
+        if self._secrets > before and writer not in (None, mask_or_reveal, mask_or_write):
+            self.writes_secrets_itself = True
+        return taught
 
 
 def _coded(kind: type, codec: Codec, ref: str | None) -> core_schema.CoreSchema:

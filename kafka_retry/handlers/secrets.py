@@ -1,7 +1,9 @@
 """Secret arguments. An event's `arguments` show a mask, and its `secrets` what is behind it."""
 
+import base64
 import json
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from typing import Annotated, Any, NamedTuple, TypeVar
 from urllib.parse import quote, quote_plus
 
@@ -53,14 +55,17 @@ class Stored(NamedTuple):
         if not self.secrets:
             return Stored(to_json(shown))
         secrets = json.loads(self.secrets)
+        _check_masks_in_place(json.loads(self.arguments), shown)
         whole = _unmask(shown, secrets)
         kept = {name: whole[name] for name in secrets if name in whole}
         return Stored(to_json(_mask_like(json.loads(self.arguments), shown)), to_json(kept))
 
+    def secret_texts(self) -> set[str]:
+        return set(_behind_masks(json.loads(self.arguments), json.loads(self.secrets or "{}")))
+
     def hider(self) -> Callable[[str], str]:
         """A function that masks the secrets in a text, such as an error that quotes one."""
-        found = set(_behind_masks(json.loads(self.arguments), json.loads(self.secrets)))
-        forms = {f(s) for s in found for f in (str, quote, quote_plus, _escaped)}
+        forms = {form for secret in self.secret_texts() for form in _forms(secret)}
         longest_first = sorted((s for s in forms if len(s) >= _SHORTEST_HIDDEN), key=len)[::-1]
 
         def hide(text: str) -> str:
@@ -72,11 +77,18 @@ class Stored(NamedTuple):
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace").decode()  # a lone surrogate stays escaped
 
 
-def _escaped(text: str) -> str:
-    return repr(text)[1:-1]
+def _forms(secret: str) -> Iterator[str]:
+    """As an error might quote it."""
+    yield from (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1])
+    with suppress(ValueError):
+        yield from (quote(secret), quote_plus(secret))
+        as_bytes = base64.b64decode(secret, b"-_", validate=True)  # which is how bytes are stored
+        yield repr(as_bytes)[2:-1]
+        yield as_bytes.decode()
 
 
 def _unmask(shown: Any, secret: Any) -> Any:
@@ -86,6 +98,18 @@ def _unmask(shown: Any, secret: Any) -> Any:
     if isinstance(shown, list) and isinstance(secret, list):
         return [*map(_unmask, shown, secret), *shown[len(secret) :]]
     return secret if shown == MASK else shown
+
+
+def _check_masks_in_place(before: Any, after: Any) -> None:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in before.keys() & after.keys():
+            _check_masks_in_place(before[name], after[name])
+    elif isinstance(before, list) and isinstance(after, list) and MASK in to_json(before):
+        moved = any(new != old and new in before for old, new in zip(before, after, strict=False))
+        if moved or len(before) != len(after):
+            raise ValueError("a list that holds secrets must keep its items in their places")
+        for old, new in zip(before, after, strict=True):
+            _check_masks_in_place(old, new)
 
 
 def _mask_like(model: Any, value: Any) -> Any:

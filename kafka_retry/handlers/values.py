@@ -120,6 +120,8 @@ def same(sent: Any, restored: Any, codecs: Codecs) -> bool:
         )
     if isinstance(sent, list | tuple | deque):
         return len(sent) == len(restored) and all(map(same, sent, restored, repeat(codecs)))
+    if isinstance(sent, BaseModel) and sent.__pydantic_private__ != restored.__pydantic_private__:
+        return False
     if (fields := fields_of(sent)) is not None:
         others = fields_of(restored) or {}
         return fields.keys() == others.keys() and all(

@@ -4,11 +4,11 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from queue import Empty, SimpleQueue
 from typing import Any
 
 from confluent_kafka import KafkaError, Message, Producer
 
+from kafka_retry.bell import Bell
 from kafka_retry.wire.records import Write
 
 _LONGEST_POLL = 0.2  # so that signals get through
@@ -23,13 +23,13 @@ class _Receipt:
     def __init__(self, pending: int) -> None:
         self.pending = pending
         self.error: KafkaError | None = None
-        self.bell: SimpleQueue[None] = SimpleQueue()
+        self.bell = Bell()
 
     def report(self, error: KafkaError | None, _: Message) -> None:
         self.pending -= 1
         if error or not self.pending:
             self.error, self.pending = self.error or error, 0
-            self.bell.put(None)
+            self.bell.ring()
 
 
 class Channel:
@@ -92,16 +92,14 @@ class Channel:
         self._waiting.add(receipt)
         try:
             if self._polling.locked():
-                receipt.bell.get(timeout=timeout)
-        except Empty:
-            pass
+                receipt.bell.wait(timeout)
         finally:
             self._waiting.discard(receipt)
 
     def _hand_over(self) -> None:
         if self._waiting and not self._polling.locked():
             with suppress(KeyError):
-                self._waiting.pop().bell.put(None)
+                self._waiting.pop().bell.ring()
 
 
 def produce(producer: Producer, write: Write, on_delivery: Any = None) -> None:

@@ -43,6 +43,8 @@ def dead_letters(
     settings: Settings, wanted: Filter, topic: str | None = None
 ) -> Iterator[DeadLetter]:
     """Those that match, of the ones that were there when this began."""
+    if topic == "":  # an unset shell variable must not turn the action on our own
+        raise ConfigError("--topic is empty")
     with clients.admin(settings) as admin:
         if topic:
             letters = foreign.read(admin, settings, topic)
@@ -92,6 +94,8 @@ def replay(
             history = history_write(event, encode(event), topics)
         return resend, history
 
+    if to == "":
+        raise ConfigError("--to is empty")
     if to and not topic:
         raise ConfigError("--to is for another framework's dead letters, with --topic")
     return _act(

@@ -46,7 +46,10 @@ class Repairs:
         shown = json.loads(line.arguments)
         if _parses_as(dead["arguments"], line.arguments):
             return dead
-        stored = Stored(dead["arguments"], dead["secrets"]).edited(shown)
+        try:
+            stored = Stored(dead["arguments"], dead["secrets"]).edited(shown)
+        except ValueError as error:
+            raise self._error(line.number, str(error)) from None
         if json.dumps(MASK) in stored.whole():
             raise self._error(line.number, f"{MASK} stands where the dead letter has no secret")
         if sum(len(part.encode()) for part in stored) > MAX_ARGUMENT_BYTES:

@@ -63,7 +63,7 @@ class Submission(BaseModel):
     key: Annotated[StrictStr, Field(max_length=MAX_KEY_LENGTH)] | StrictInt | None = None
     error: Error | str | None = None
     delay: Duration | None = Field(None, description="Until the first attempt; not with `error`.")
-    rule: Annotated[str, _passes(parse_rule)] | None = None
+    rule: str | None = None
     secrets: list[str] = Field([], description="The arguments to keep out of history.")
 
     @model_validator(mode="after")
@@ -74,7 +74,8 @@ class Submission(BaseModel):
             raise ValueError(f"secrets: {min(unknown)!r:.60} is not one of the arguments")
         return self
 
-    def event(self, now: float, trace: dict[str, str]) -> Event:
+    def event(self, now: float, zone: str | None, trace: dict[str, str]) -> Event:
+        rule = "" if self.rule is None else parse_rule(self.rule, zone).text
         try:
             stored = dump_untyped(self.arguments, {}, self.secrets)
         except Unstorable as why:
@@ -84,7 +85,7 @@ class Submission(BaseModel):
             task_id, self.handler, "" if self.key is None else str(self.key), stored.arguments, now
         )
         task["due_at"] += parse_duration(self.delay or "0s")
-        task["secrets"], task["rule"], task["extra"] = stored.secrets, self.rule or "", trace
+        task["secrets"], task["rule"], task["extra"] = stored.secrets, rule, trace
         if self.error is not None:
             error = Error(message=self.error) if isinstance(self.error, str) else self.error
             hide = stored.hider() if stored.secrets else str

@@ -25,7 +25,7 @@ from kafka_retry.operate.config import order
 from kafka_retry.settings import Settings
 from kafka_retry.wire.codec import Undecodable
 from kafka_retry.wire.entries import put
-from kafka_retry.wire.headers import WAKE_AT, read_time
+from kafka_retry.wire.headers import WAKE_AT, headers_in, read_time
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import Write, cancellation, read_task, writes_for
 from kafka_retry.worker.handover import settled_part
@@ -53,11 +53,22 @@ def cancel(settings: Settings, wanted: Filter, actor: str | None = None) -> Iter
     """Cancel waiting and dead tasks. Yields how many each step found."""
     who, topics = actor or this_user(), settings.topics
     by_id = replace(wanted, task_ids=frozenset()) == Filter() and bool(wanted.task_ids)
-    by_key = replace(wanted, handler=None, key=None) == Filter() and wanted.handler is not None
+    by_key = (
+        replace(wanted, handler=None, key=None, created_before=None) == Filter()
+        and wanted.handler is not None
+    )
     # Where the filter is itself a fence, even a task that the search misses is cancelled.
     fences = [put(topics, (CANCEL_TASK, id), "", who) for id in wanted.task_ids] if by_id else []
     if by_key:
-        fences = [put(topics, (CANCEL, wanted.handler or "", wanted.key or ""), "", who)]
+        fences = [
+            put(
+                topics,
+                (CANCEL, wanted.handler or "", wanted.key or ""),
+                "",
+                who,
+                wanted.created_before,
+            )
+        ]
     with clients.admin(settings) as admin, closing(KafkaPublisher(settings)) as publisher:
         before = read_control(admin, settings)
         order(settings, fences, wanted.handler or "", f"cancelled {_describe(wanted)}", who)
@@ -137,7 +148,7 @@ def _unsettled(admin: AdminClient, settings: Settings) -> Iterator[Found]:
                     reader.read(number, offsets.position) if offsets.position < end else ()
                 ):
                     if offsets.wants(message.offset()):
-                        headers = dict(message.headers() or ())
+                        headers = headers_in(message)
                         try:
                             task = read_task(
                                 message.value(), headers, message.timestamp()[1] / 1000, unframe
@@ -156,7 +167,9 @@ def _parts(found: Iterable[Found]) -> Iterator[list[Found]]:
 
 def _describe(wanted: Filter) -> str:
     parts = [
-        f"{name} {value}" for name, value in vars(wanted).items() if value and name != "task_ids"
+        f"{name} {value}"
+        for name, value in vars(wanted).items()
+        if value and name not in ("task_ids", "created_before")
     ]
     ids = sorted(wanted.task_ids)
     if ids:

@@ -53,9 +53,9 @@ class Api:
         tasks = []
         for index, submission in enumerate(given):
             try:
-                tasks.append(submission.event(time.time(), trace))
+                tasks.append(submission.event(time.time(), self._settings.timezone, trace))
             except ConfigError as error:
-                raise Refusal(422, f"{index}.{error}" if is_batch else str(error)) from None
+                raise Refusal(422, f"{index}: {error}" if is_batch else str(error)) from None
         await off_loop(self._sender.send, tasks)
         ids = [task["task_id"] for task in tasks]
         return {"task_ids": ids} if is_batch else {"task_id": ids[0]}

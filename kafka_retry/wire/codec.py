@@ -8,13 +8,12 @@ from typing import Any, cast
 
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
-from kafka_retry.core.event import Event
+from kafka_retry.core.event import MAX_TIME, Event
 from kafka_retry.wire.ids import is_uuid, task_id_for
 from kafka_retry.wire.schemas import EVENT, EVENT_PREFIX, MARKER, SMALL
 
 Unframe = Callable[[bytes], bytes]  # from a registry's framing to the single-object one
 
-_MAX_TIME = 2.0**37  # in the year 6325: every database can store it
 _MAX_COUNT = 2**31 - 2
 
 # An Avro record is its fields, one after another. The schema puts last those that are the same
@@ -68,7 +67,11 @@ def decode(value: bytes | None, unframe: Unframe | None = None) -> Event:
     else:
         hint = "; if it is framed for a registry, set schema_registry" * (value[0] == 0)
         raise Undecodable(f"the value is not in Avro's single-object encoding{hint}")
-    if not (0 <= event["due_at"] < _MAX_TIME and 0 <= event["created_at"] < _MAX_TIME):
+    if not (
+        0 <= event["due_at"] < MAX_TIME
+        and 0 <= event["created_at"] < MAX_TIME
+        and 0 <= event["at"] < MAX_TIME
+    ):
         raise Undecodable("a time in the event is out of range")
     if not is_uuid(task_id := event["task_id"]):
         if not task_id:
@@ -96,6 +99,8 @@ def _read_tail(rest: bytes) -> dict[str, Any]:
     tail = _read_whole(BytesIO(rest), _TAIL)
     if not all(0 <= tail[count] < _MAX_COUNT for count in ("attempt", "generation", "step")):
         raise Undecodable("a count in the event is out of range")
+    if not all(0 <= tail[time] < MAX_TIME for time in ("lease_until", "deadline")):
+        raise Undecodable("a time in the event is out of range")
     return tail
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from kafka_retry.core.control import SUPERSEDE, Entry, Key
+from kafka_retry.core.control import KEY_PARTS, SUPERSEDE, Entry, Key
 from kafka_retry.core.tiers import Topics
 from kafka_retry.wire.records import Write
 
@@ -24,10 +24,12 @@ def read_entry(key: bytes | None, value: bytes | None, at: float) -> Change | No
     try:
         kind, *about = json.loads(key or b"")
         name = tuple(map(str, (kind, *about)))
+        if len(about) != KEY_PARTS[kind]:
+            return None
         if value is None:
             return name, None
         entry = json.loads(value)
         meaning = int(entry["value"]) if kind == SUPERSEDE else entry["value"]
         return name, Entry(meaning, str(entry["by"]), at, float(entry.get("before", "inf")))
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return None

@@ -3,9 +3,9 @@
 All are text. Times are whole microseconds since the Unix epoch.
 """
 
-from typing import Final
+from typing import Any, Final
 
-from kafka_retry.core.event import Event
+from kafka_retry.core.event import MAX_TIME, Event
 
 Headers = dict[str, bytes | None]
 
@@ -40,9 +40,17 @@ def write_time(time: float) -> bytes:
 
 def read_time(headers: Headers, name: str) -> float | None:
     try:
-        return int(headers.get(name) or b"") / 1e6
+        time = int(headers.get(name) or b"") / 1e6
     except (ValueError, OverflowError):
         return None
+    return time if 0 <= time < MAX_TIME else None
+
+
+def headers_in(record: Any) -> Headers:
+    try:
+        return dict(record.headers() or ())
+    except (UnicodeError, SystemError):  # a name that is not UTF-8, which the client cannot give
+        return {}
 
 
 def read_text(headers: Headers, name: str) -> str:

@@ -12,6 +12,7 @@ from kafka_retry.core.event import (
     DEAD,
     FAILED,
     FINISHED,
+    MAX_EVENT_BYTES,
     MAX_NAME_LENGTH,
     MERGED,
     REPLAYED,
@@ -128,4 +129,10 @@ def without_diagnostics(write: Write) -> Write:
     except Undecodable:
         return write
     event["traceback"] = event["error_message"] = ""
+    if len(write.value or b"") > 2 * MAX_EVENT_BYTES:  # junk that got in only by its compression
+        event["raw"], event["extra"] = (
+            event["raw"][:MAX_EVENT_BYTES],
+            {_ORIGIN: event["extra"].get(_ORIGIN, "")},
+        )
+        event["reason"] += "; only the start of its value could be kept"
     return replace(write, value=encode(event))

@@ -48,8 +48,6 @@ class _Retry(Frame):
         repeats = bool(task["attempt"] or task["generation"] or job.may_have_run or stalled)
         super().__init__(task["task_id"], handler.name, task["attempt"] + 1, repeats, task["key"])
         self._declared, self._job = handler, job
-        if handler.arguments.secret_names:
-            handler.seal(task)
         if 0 < deadline_of(task, handler.policy) < job.started_at:
             raise PastDeadline
         values = handler.restore(task["arguments"], task["secrets"])

@@ -3,21 +3,38 @@
 import asyncio
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable
 from contextlib import suppress
 from contextvars import Context
 from math import inf
 from queue import Empty, SimpleQueue
 
+from kafka_retry.bell import Bell
+from kafka_retry.handlers.arguments import Unfit
 from kafka_retry.observe.logs import Throttled
 from kafka_retry.worker.attempts import Result, Services, attempt, attempt_async
 from kafka_retry.worker.line import Line
 from kafka_retry.worker.partition import Job
 
-Done = SimpleQueue[tuple[Line, Job, Result, float]]
-
 _IDLE_THREAD_LIFE = 60.0
+
+
+class Done:
+    """Attempts that have ended, on their way back to the loop."""
+
+    def __init__(self) -> None:
+        self._ended: deque[tuple[Line, Job, Result, float]] = deque()
+        self._bell = Bell()
+
+    def put(self, line: Line, job: Job, result: Result) -> None:
+        line.done(job)
+        self._ended.append((line, job, result, time.time()))
+        self._bell.ring()
+
+    def take(self, wait: float) -> list[tuple[Line, Job, Result, float]]:
+        self._bell.wait(0 if self._ended else wait)
+        return [self._ended.popleft() for _ in range(len(self._ended))]
 
 
 class Threads:
@@ -65,9 +82,11 @@ class Threads:
             while job := line.take(time.time()):
                 if line.can_start(job.started_at):
                     self.wake(line)
-                result = Context().run(attempt, line.handler, job, self._services)
-                line.done(job)
-                self._done.put((line, job, result, time.time()))
+                try:
+                    result = Context().run(attempt, line.handler, job, self._services)
+                except Exception as error:
+                    result = _broken(error)
+                self._done.put(line, job, result)
             with self._lock:
                 self._draining[line] -= 1
                 if not self._draining[line]:
@@ -143,8 +162,15 @@ class Coroutines:
 
     async def _run(self, line: Line, job: Job) -> None:
         job.started_at = time.time()
-        result = await attempt_async(line.handler, job, self._services)
+        try:
+            result = await attempt_async(line.handler, job, self._services)
+        except Exception as error:
+            result = _broken(error)
         del self._tasks[job]
-        line.done(job)
-        self._done.put((line, job, result, time.time()))
+        self._done.put(line, job, result)
         self._fill(line)
+
+
+def _broken(error: Exception) -> Unfit:
+    """Something around the handler failed. The slot must come free, and the task be kept."""
+    return Unfit(f"attempting it raised {type(error).__name__}")

@@ -206,7 +206,7 @@ class Member:
         """Starting without them would run finished work again, so this waits out an outage."""
         while assigned:
             try:
-                commits = self._consumer.committed(assigned, clients.REQUEST_TIMEOUT)
+                commits = self._consumer.committed(assigned, clients.REQUEST_TIMEOUT / 3)
                 if not (errors := [tp.error for tp in commits if tp.error]):
                     return commits
                 raise KafkaException(errors[0])

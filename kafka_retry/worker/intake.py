@@ -7,9 +7,10 @@ from itertools import count
 from math import inf
 from typing import Any, Protocol
 
+from kafka_retry.core.durations import MAX_DELAY
 from kafka_retry.core.offsets import Commit
 from kafka_retry.core.tiers import LAST_STRETCH, Topics
-from kafka_retry.wire.headers import DUE_AT, WAKE_AT, read_time
+from kafka_retry.wire.headers import DUE_AT, WAKE_AT, headers_in, read_time
 from kafka_retry.worker.partition import Job, Ownership, Partition
 
 # A partition pauses at a record that is ready later than this, and resumes when half is left.
@@ -70,9 +71,11 @@ class Intake:
         for record in records:
             if not (partition := self.reading(record)):
                 continue
-            headers = dict(record.headers() or ())
+            headers = headers_in(record)
             appended_at = record.timestamp()[1] / 1000
             wake_at = read_time(headers, WAKE_AT if WAKE_AT in headers else DUE_AT) or now
+            if wake_at > now + 2 * MAX_DELAY:  # the header is wrong, so the event must say
+                wake_at = now
             ready_at = min(wake_at, appended_at - self.skew + partition.delay)
             offsets, offset = partition.offsets, record.offset()
             if (

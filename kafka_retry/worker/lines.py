@@ -22,6 +22,7 @@ _IDLE_LINES = 10_000  # kept for what their breakers remember
 class Lines:
     def __init__(self, handlers: Mapping[str, Handler], control: Control, patient: bool) -> None:
         self.active: set[Line] = set()  # those with a job queued or running
+        self.in_hand = 0  # those jobs, other than the ones written off
         self._declared, self._control, self._patient = handlers, control, patient
         self._handlers: dict[str, Handler] = {}  # by every name that they have
         self._lines: dict[tuple[str, str], Line] = {}
@@ -53,6 +54,7 @@ class Lines:
 
     def put(self, line: Line, job: Job, now: float) -> None:
         job.queued_at = now
+        self.in_hand += 1
         for share in line.shares:
             share.add(job.size, now)
             if share.full:
@@ -61,6 +63,7 @@ class Lines:
         self.active.add(line)
 
     def remove(self, line: Line, job: Job) -> None:
+        self.in_hand -= not job.written_off
         for share in line.shares:
             share.remove(job.size)
         if not line.share.tasks:

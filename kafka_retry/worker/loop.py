@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from math import floor, inf
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 
 from kafka_retry.app import RetryApp
 from kafka_retry.core.control import HANDLER
@@ -52,7 +52,7 @@ class Worker:
             due_by=time.time() if once else inf,
             unframe=unframer(app.settings, wait=False),
         )
-        self._done: Done = SimpleQueue()
+        self._done = Done()
         self._orders: SimpleQueue[list[Change] | float] = SimpleQueue()
         claims = Claims(app.settings, self._engine.control, self._engine.intake)
         self._claims = claims if any(handler.unique for handler in app.handlers.values()) else None
@@ -69,7 +69,7 @@ class Worker:
             self._connect(stack)
             while not self._finished():
                 self._turn()
-        return self._engine.attempts
+        return self._engine.endings.attempts
 
     def stop(self) -> None:
         """Drain and leave the group. Any thread or signal handler may call this."""
@@ -130,11 +130,13 @@ class Worker:
         engine = self._engine
         if self._stop_by == inf:
             return self._once and self._member.joined and engine.all_due_done()
-        if not engine.stopping:
-            log.info("stopping: waiting up to %g s for running attempts", self.settings.drain)
-            engine.stop()
         grace = _LAST_WRITES if engine.outbound.unacknowledged_bytes else 0.0
-        return not engine.busy or time.monotonic() >= self._stop_by + grace
+        # What ends in the middle of a rebalance can be committed only after it.
+        uncommitted = not self._member.joined and any(
+            p.changed for p in engine.intake.partitions.values()
+        )
+        drained = engine.stopping and not (engine.busy or uncommitted)
+        return drained or time.monotonic() >= self._stop_by + grace
 
     def _turn(self) -> None:
         engine, member = self._engine, self._member
@@ -165,6 +167,9 @@ class Worker:
     def _pump(self, wait: float) -> None:
         """Start what is due, wait a little for attempts to end, and write what follows."""
         engine, now = self._engine, time.time()
+        if self._stop_by < inf and not engine.stopping:
+            log.info("stopping: waiting up to %g s for running attempts", self.settings.drain)
+            engine.stop()
         while not self._orders.empty():
             if isinstance(order := self._orders.get(), float):
                 engine.control.fresh_at = order
@@ -174,13 +179,10 @@ class Worker:
         for line in engine.lines.active:
             if line.can_start(now):
                 (self._coroutines if line.handler.is_async else self._threads).wake(line)
-        try:
-            engine.finish(*self._done.get(timeout=wait))
+        if ended := self._done.take(wait):
             self._stirred_at = time.monotonic()
-            for _ in range(self._done.qsize()):
-                engine.finish(*self._done.get())
-        except Empty:
-            pass
+        for entry in ended:
+            engine.finish(*entry)
         if (tick := time.monotonic()) >= self._sweep_at:
             self._sweep_at = tick + _SWEEP_INTERVAL
             self._coroutines.cancel(engine.sweep(time.time()))

@@ -86,7 +86,9 @@ class Job:
     ) -> None:
         self.partition, self.offset = partition, offset
         self.key, self.value, self.headers = key, value, headers
-        self.size = len(value or b"") + JOB_OVERHEAD
+        self.size = len(value or b"") + len(key or b"") + JOB_OVERHEAD
+        for header in headers.values():
+            self.size += len(header or b"")
         self.appended_at = appended_at  # by the broker's clock
         self.wake_at = wake_at  # the due time, or the end of a hold
         self.queued_at = self.started_at = 0.0

@@ -9,7 +9,6 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from kafka_retry.core.control import BREAKERS
-from kafka_retry.core.errors import Unavailable
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.kafka import clients, groups, topics
 from kafka_retry.kafka.groups import Name
@@ -56,7 +55,7 @@ class Upkeep:
         self._may_trim = settings.trim
         self._trimmed: dict[Name, int] = {}
         self._measured: set[str] = set()
-        self._topic_missing = self._failed = False
+        self._topic_missing = self._closing = False
         self._all_partitions = self._count_partitions(admin)
         self._rate_share = 0.0
         self._publisher = KafkaPublisher(settings)
@@ -102,28 +101,31 @@ class Upkeep:
         """Trim once more, or a worker that only ever runs briefly never would."""
         self._views.put(None)
         self._thread.join(2)
+        self._closing = True
 
     def _serve(self) -> None:
-        with clients.admin(self._settings) as admin:
-            while True:
-                work = self._views.get()
-                try:
-                    admin.poll(0)
-                    if self._failed and work:  # the client does not look for new leaders itself
-                        self._failed, self._all_partitions = False, self._count_partitions(admin)
-                    self._trim(admin)
-                    if self._topic_missing:
-                        self._topic_missing = False
-                        topics.create_missing(admin, self._settings)
-                    if work:
-                        self._measure(admin, *work)
-                        self._do_rare_chores(admin, *work)
-                    self._report_breakers(self._breakers if work else [])
-                except (KafkaException, Unavailable) as error:
-                    self._failed = True
-                    self._log.warning("upkeep failed for now: %s", clients.describe(error))
-                if not work:
-                    return
+        """After any trouble, with a new client: an old one does not look for new leaders."""
+        while not self._closing:
+            try:
+                with clients.admin(self._settings) as admin:
+                    while self._do_chores(admin, self._views.get()):
+                        pass
+            except Exception as error:
+                self._log.warning("upkeep failed for now: %s", clients.describe(error))
+                time.sleep(_INTERVAL / 2)
+
+    def _do_chores(self, admin: AdminClient, work: tuple[dict[Name, _View], float] | None) -> bool:
+        self._closing = not work
+        admin.poll(0)
+        if self._topic_missing:
+            self._topic_missing = False
+            topics.create_missing(admin, self._settings)
+        self._trim(admin)
+        self._report_breakers(self._breakers if work else [])
+        if work:
+            self._measure(admin, *work)
+            self._do_rare_chores(admin, *work)
+        return not self._closing
 
     def _count_partitions(self, admin: AdminClient) -> int:
         return len(groups.partitions_of(admin, self._settings.topics.work_pattern))

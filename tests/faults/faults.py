@@ -111,6 +111,8 @@ def _crash_brokers(system, nodes):
         return partitions and all(len(p.isrs) == len(p.replicas) for p in partitions)
 
     until(in_sync, 180)
+    # librdkafka can abort when a group request meets a dead connection (its issue 4605).
+    del system.live.admin
     return _TAKEOVER + _session(system)
 
 

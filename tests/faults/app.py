@@ -3,7 +3,7 @@
 import os
 import threading
 
-from kafka_retry import RetryApp
+from kafka_retry import RetryApp, current_attempt
 from tests.faults.sabotage import sabotage
 from tests.faults.work import DELAYS, failures_of
 from tests.support.ledger import note_run, set_clock_from_environment
@@ -35,6 +35,12 @@ def ahead(item: int) -> None:
 def unique(item: int) -> None:
     if note_run(item) <= failures_of(item):
         raise ConnectionError("down")
+
+
+@app.retry("late", key="item", late_result=True)
+def late(item: int) -> None:
+    failed = note_run(item) <= failures_of(item)
+    app.resolve(current_attempt().token, "down" if failed else None)
 
 
 @app.retry("hung", timeout="1d")

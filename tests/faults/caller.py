@@ -7,13 +7,34 @@ import os
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 
 from kafka_retry import NotScheduled, task_of
-from tests.faults.app import ahead, asynchronous, plain, unique
+from tests.faults.app import ahead, app, asynchronous, late, plain, unique
 from tests.faults.work import failures_of
 
 _TICK = 0.1
-_RARE = {0: ahead, 1: unique}
+
+
+def call(handler, item):
+    try:
+        handler(item)
+    except ConnectionError as error:
+        return task_of(error)
+
+
+def in_transactions(item):
+    """One commits. The other, for a negative item, rolls back and must never run."""
+    with app.sender.fallback.engine().connect() as connection:
+        plain.options(within=connection).submit(-item)
+        connection.rollback()
+        task_id = plain.options(within=connection).submit(item)
+        connection.commit()
+    return task_id
+
+
+_WAYS = [partial(call, handler) for handler in (plain, plain, plain, ahead, unique)]
+_WAYS += [late.submit, in_transactions if app.settings.outbox_url else plain.submit]
 
 
 def main(item, per_second, told):
@@ -28,10 +49,7 @@ def main(item, per_second, told):
         direct, last = items[:2], began
         with suppress(NotScheduled):
             for called in filter(failures_of, direct):
-                try:
-                    _RARE.get(called % 7, plain)(called)
-                except ConnectionError as error:
-                    tell([called], [task_of(error)])
+                tell([called], [_WAYS[called % len(_WAYS)](called)])
             for handler, parity in (plain, 0), (asynchronous, 1):
                 mine = [i for i in items if i % 2 == parity and i not in direct]
                 with handler.batch() as batch:

@@ -68,6 +68,12 @@ def kill_caller(system):
     return 0
 
 
+def kill_relay(system):
+    system.relay.kill()
+    system.start_relay()
+    return 25  # the rows that it had claimed are sent again after 20 s
+
+
 def freeze_caller(system):
     with _frozen(system.caller):
         _last(system, 7)
@@ -184,6 +190,7 @@ FAULTS = [
     freeze_sink,
     kill_caller,
     freeze_caller,
+    kill_relay,
     rolling_restart,
     rescale,
     kill_broker,

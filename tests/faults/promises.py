@@ -87,6 +87,8 @@ def one_task(seen):
     for item, runs in seen.runs.items():
         if len(ids := {run.task_id for run in runs} | {seen.told.get(item, runs[0].task_id)}) > 1:
             yield f"item {item} became the tasks {ids}"
+        if item < 0:
+            yield f"item {item} became a task, though its transaction rolled back"
 
 
 def on_record(seen):

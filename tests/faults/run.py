@@ -7,7 +7,7 @@ from random import Random
 from kafka_retry.embedded import EmbeddedKafka
 from tests.faults.system import System
 from tests.support.databases import PostgreSQL
-from tests.support.deployment import COMMAND, Deployment
+from tests.support.deployment import Deployment
 
 _CALM = 10.0
 
@@ -27,7 +27,6 @@ def run(folder, faults, *, seed, tasks, per_second, version="4.4.0", protocol="c
             live.worker_settings["consumer__group_protocol"] = protocol
             system = System(live, database, random, per_second)
             system.start()
-            live.spawn(*COMMAND, "relay")
             system.add_hung_tasks(3000)
             time.sleep(_CALM)  # a time in which lateness has no excuse
             for number, fault in enumerate(faults, 1):

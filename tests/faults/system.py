@@ -31,6 +31,8 @@ class System:
     def start(self, workers=2):
         self.live.create_topics()
         self.start_sink()
+        if self.live.app.settings.outbox_url:
+            self.start_relay()
         for worker in [self.start_worker() for _ in range(workers)]:
             worker.joined()
         self.start_caller()
@@ -45,6 +47,9 @@ class System:
     def start_sink(self):
         self.sink = self.live.sink()
         self.sink.wait_for("the database is ready")
+
+    def start_relay(self):
+        self.relay = self.live.spawn(*self.live.command, "relay")
 
     def start_caller(self, clock_error=0):
         arguments = str(next(self._first_items)), str(self.per_second), str(self._told)

@@ -3,12 +3,7 @@
 from kafka_retry.core.admit import DEFERRED, UNFIT, UNFIT_GRACE
 from kafka_retry.core.control import Control, Entry
 from kafka_retry.core.decide import Outcome, bury, decide
-from kafka_retry.core.event import (
-    FAILED,
-    SUCCEEDED,
-    TIMED_OUT,
-    Event,
-)
+from kafka_retry.core.event import FAILED, SUCCEEDED, TIMED_OUT, Event
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.observe.logs import Throttled
 from kafka_retry.observe.metrics import HandlerMetrics
@@ -98,14 +93,6 @@ class Endings:
 
     def hold(self, handler: Handler | None, job: Job, cause: str, now: float) -> None:
         (handler.metrics if handler else self._unknown).count_hold(cause)
-        self._outbound.hold(
-            job,
-            cause,
-            now
-            - (
-                read_time(job.headers, headers.DUE_AT)
-                or read_time(job.headers, headers.FIRST_APPENDED_AT)
-                or now
-            ),
-            now,
-        )
+        due_at = read_time(job.headers, headers.DUE_AT)
+        since = due_at or read_time(job.headers, headers.FIRST_APPENDED_AT) or now
+        self._outbound.hold(job, cause, now - since, now)

@@ -13,11 +13,7 @@ from random import Random
 from kafka_retry.core.control import CONFIG, FENCES, Control, Entry, Key
 from kafka_retry.core.decide import Outcome
 from kafka_retry.core.durations import format_duration
-from kafka_retry.core.event import (
-    GAVE_UP,
-    SUCCEEDED,
-    TIMED_OUT,
-)
+from kafka_retry.core.event import GAVE_UP, SUCCEEDED, TIMED_OUT
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.observe.logs import log

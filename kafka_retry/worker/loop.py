@@ -93,6 +93,8 @@ class Worker:
 
     def _connect(self, stack: ExitStack) -> None:
         settings, engine = self.settings, self._engine
+        if self._claims:
+            self._claims.prepare()
         with clients.admin(settings) as admin:
             topics.create_missing(admin, settings)
             configs = topics.read_configs(admin, settings)

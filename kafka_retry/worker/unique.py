@@ -44,6 +44,11 @@ class Claims:
         self._connecting = threading.Lock()
         self._log = Throttled()
 
+    def prepare(self) -> None:
+        """Among busy threads, the imports of a first use would outlast a rebalance's wait."""
+        with suppress(Unavailable):
+            self._database()
+
     def begin(self, handler: Handler, task: Event, now: float) -> None:
         """Return if the attempt may start. Otherwise raise what becomes of the task."""
         skew = self._intake.skew

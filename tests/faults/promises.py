@@ -44,11 +44,11 @@ class Evidence:
                     yield after, before, delay
 
     def repeats(self):
-        """The first run of each task's first attempt that ran more than once."""
+        """The first two runs of each task's first attempt that ran more than once."""
         for runs in self.runs.values():
             counts = Counter(run.number for run in runs)
             if twice := [run for run in runs if counts[run.number] > 1]:
-                yield min(twice, key=lambda run: (run.number, run.real_at))
+                yield sorted(twice, key=lambda run: (run.number, run.real_at))[:2]
 
 
 def never_lost(seen):
@@ -78,8 +78,11 @@ def never_blocked(seen):
 
 def rarely_twice(seen):
     unclean = [fault for fault in seen.faults if not fault.clean]
-    for run in seen.repeats():
-        if not seen.disturbed(run.real_at, run.real_at + _COMMIT_GAP, unclean):
+    # Whatever is not trimmed yet runs again, and a hung task holds trimming back for good.
+    deletions = [fault for fault in unclean if fault.name == "delete_offsets"]
+    for run, again in seen.repeats():
+        crashed = seen.disturbed(run.real_at, run.real_at + _COMMIT_GAP, unclean)
+        if not (crashed or seen.disturbed(run.real_at, again.real_at, deletions)):
             yield f"{run} was repeated, with no crash to blame"
 
 

@@ -57,8 +57,8 @@ def figures(seen):
 def _repeats_by_fault(seen):
     unclean = [fault for fault in seen.faults if not fault.clean]
     return Counter(
-        next((f.name for f in reversed(unclean) if f.began <= run.real_at + 2), "none")
-        for run in seen.repeats()
+        next((f.name for f in reversed(unclean) if f.began <= again.real_at), "none")
+        for _, again in seen.repeats()
     )
 
 

@@ -6,7 +6,15 @@ from zlib import crc32
 from kafka_retry.calling.sender import Sender
 from kafka_retry.core.decide import Outcome
 from kafka_retry.core.errors import GiveUp, RetryAfter, Unavailable
-from kafka_retry.core.event import FAILED, GAVE_UP, MAX_MESSAGE_LENGTH, SUCCEEDED, Event, clip
+from kafka_retry.core.event import (
+    CALLER,
+    FAILED,
+    GAVE_UP,
+    MAX_MESSAGE_LENGTH,
+    SUCCEEDED,
+    Event,
+    clip,
+)
 from kafka_retry.core.leases import Token, lease_on, result_for
 from kafka_retry.handlers.diagnostics import describe, host
 from kafka_retry.handlers.handler import Handler
@@ -43,12 +51,15 @@ class Lease:
         topics, window = sender.settings.topics, handler.late_result or handler.policy.timeout
         lease = lease_on(task, window, bool(handler.late_result), new_id(), sender.clock())
         lease["actor"], lease["host"] = actor, host()
-        partition = crc32(task["task_id"].encode()) % _partitions(sender, began)
+        # A worker can wait for Kafka, and in the outbox a lease could be overtaken by its result.
+        may_detour = actor == CALLER
+        partition = crc32(task["task_id"].encode()) % _partitions(sender, began, may_detour)
         value = encode(lease)
         record = Write(topics.leases, value, partition=partition)
         self.token = Token(task["task_id"], task["generation"], task["attempt"] + 1, partition)
         self._sender = sender
-        self._in_outbox = sender.deliver([record], [history_write(lease, value, topics)], began)
+        history = history_write(lease, value, topics)
+        self._in_outbox = sender.deliver([record], [history], began, may_detour=may_detour)
 
     def end(self, outcome: Outcome, dropped_because: str = "", began: float | None = None) -> None:
         """The task is safe either way: without a result, it is retried at the lease's deadline."""
@@ -67,8 +78,8 @@ class Lease:
         return not self._in_outbox
 
 
-def _partitions(sender: Sender, began: float | None) -> int:
-    fallback = sender.fallback
+def _partitions(sender: Sender, began: float | None, may_detour: bool) -> int:
+    fallback = sender.fallback if may_detour else None
     if fallback and fallback.kafka_is_down(sender.publisher):
         return 1
     try:

@@ -71,10 +71,11 @@ class Sender:
         began: float | None,
         detour: bool = False,
         in_outbox: list[Write] | None = None,
+        may_detour: bool = True,
     ) -> bool:
         """Store writes in Kafka, or else or with `detour` in the outbox. True for the outbox."""
         self.live.start()
-        fallback = self.fallback
+        fallback = self.fallback if may_detour else None
         if not (fallback and (detour or fallback.kafka_is_down(self.publisher))):
             try:
                 self.publisher.publish(awaited, self.deadline(began))

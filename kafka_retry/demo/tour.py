@@ -33,6 +33,7 @@ def run(stay: bool) -> None:
             del os.environ[name]  # the demo must never reach the user's own cluster
         os.environ["KAFKA_RETRY_BOOTSTRAP_SERVERS"] = kafka.bootstrap_servers
         os.environ["KAFKA_RETRY_NAMESPACE"] = "shop"
+        os.environ["KAFKA_RETRY_PUBLISH_TIMEOUT"] = "30s"  # the first call makes the topics
         os.environ["DEMO_REPAIRED"] = str(Path(folder, "repaired"))
         with _dashboard() as url:
             _tour()

@@ -15,6 +15,7 @@ from kafka_retry import GiveUp, NotScheduled, RetryAfter, RetryApp, current_atte
 from kafka_retry.core.event import new_task
 from kafka_retry.db import database
 from kafka_retry.embedded import EmbeddedKafka
+from kafka_retry.operate.status import status
 from kafka_retry.wire.codec import encode
 from tests.support.deployment import COMMAND, Deployment
 from tests.support.waiting import until
@@ -183,13 +184,18 @@ def test_a_failure_after_the_last_attempt_began_is_not_swallowed(live, database_
         release.wait()
         synced.append(version)
 
+    def at_work():
+        return sum(worker["partitions"] > 0 for worker in status(live.app.settings).workers)
+
+    live.create_topics()
     with live.app.worker(), live.app.worker():
+        until(lambda: at_work() == 2)  # or a rebalance could repeat the first attempt
         sync.submit(1, 1)
         assert began.wait(60)
         sync.submit(1, 2)
         until(lambda: sum(map(live.writes, live.topics.tiers)))  # it is waiting for the first
         release.set()
-        until(lambda: synced == [1, 2])
+        until(lambda: synced == [1, 2], explain=lambda: synced)
 
 
 def test_only_unique_tasks_wait_for_the_database(live):

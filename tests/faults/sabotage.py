@@ -2,7 +2,7 @@
 
 from kafka_retry.core import offsets, rules
 from kafka_retry.wire.ids import new_id
-from kafka_retry.worker import engine, lines, outbound
+from kafka_retry.worker import endings, lines, outbound
 
 
 def _wrap(owner, name, change):
@@ -30,7 +30,7 @@ def rarely_twice():
 
 
 def one_task():
-    _wrap(engine, "decide", lambda event, *_: event | {"task_id": new_id()})
+    _wrap(endings, "decide", lambda event, *_: event | {"task_id": new_id()})
 
 
 def on_record():

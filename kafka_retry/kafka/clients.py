@@ -104,10 +104,13 @@ def consumer(settings: Settings, group: str, tuning: dict[str, Any]) -> Consumer
     return _client(Consumer, settings, ours | theirs)
 
 
+def uses_newer_protocol(settings: Settings) -> bool:
+    return (settings.kafka | settings.consumer).get("group.protocol") == "consumer"
+
+
 def rebalances_incrementally(settings: Settings) -> bool:
-    theirs = settings.kafka | settings.consumer
-    strategy = theirs.get("partition.assignment.strategy", "")
-    return theirs.get("group.protocol") == "consumer" or "cooperative" in strategy
+    strategy = (settings.kafka | settings.consumer).get("partition.assignment.strategy", "")
+    return uses_newer_protocol(settings) or "cooperative" in strategy
 
 
 @contextmanager

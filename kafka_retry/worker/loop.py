@@ -118,6 +118,8 @@ class Worker:
         stack.callback(self._coroutines.close)
         self._member = Member(settings, self._engine, self._pump, self._upkeep.committed)
         stack.callback(self._member.leave)
+        # That protocol tells a spare worker nothing, not even that it has joined.
+        self._has_joined = clients.uses_newer_protocol(settings)
 
     def _declarations(self) -> Iterator[Write]:
         """Of the handlers that are new, changed or gone since a worker last started."""

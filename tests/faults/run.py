@@ -21,7 +21,7 @@ def schedule(random, kinds, count):
 def run(folder, faults, *, seed, tasks, per_second, version="4.4.0", protocol="classic"):
     random = Random(seed)
     with EmbeddedKafka(nodes=3, version=version) as kafka, PostgreSQL() as database:
-        settings = {"database_url": database.new_database(), "partitions": 4}
+        settings = {"database_url": database.new_database(), "partitions": 6}
         settings["outbox_url"] = f"sqlite:///{folder}/outbox.db"
         with Deployment(kafka, "faults", folder, quiet=True, **settings) as live:
             live.worker_settings["consumer__group_protocol"] = protocol

@@ -99,8 +99,10 @@ class Router:
         elif event["kind"] == RUNNING:
             self._leases.open(job, self._intake.skew)
         elif lease := self._leases.close(job, event):
+            # The broker rounds its times down to a millisecond, which would make the retry early.
+            ended_at = min(job.appended_at + 0.001 - self._intake.skew, now)
             try:
-                self._end_lease(lease, event, min(job.appended_at - self._intake.skew, now), now)
+                self._end_lease(lease, event, ended_at, now)
             except Exception as error:  # such as a rule from a later version
                 self._endings.bury(lease, f"its result raised {type(error).__name__}", now)
 

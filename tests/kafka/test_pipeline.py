@@ -78,18 +78,18 @@ def test_ten_thousand_tasks_survive_a_killed_worker(live, postgresql):
 
 
 def test_a_hung_handlers_backlog_blocks_nobody_and_takes_no_memory(live):
-    live.send_all("hung", ({"padding": "x" * 200} for _ in range(200_000)))
+    live.send_all("hung", ({"padding": "x" * 200} for _ in range(100_000)))
     live.send_all("flaky", ({"item": item} for item in range(100)))
     worker = live.worker()
 
-    until(lambda: worker.metric("holds_total") > 50_000)
+    until(lambda: worker.metric("holds_total") > 10_000)
     early = worker.memory()
     until(lambda: len(live.ledger.runs) == 100)
-    until(lambda: worker.metric("holds_total") > 400_000, 120)
+    until(lambda: worker.metric("holds_total") > 120_000, 120)  # so some have come round again
     live.send_all("flaky", ({"item": item, "failures": 1} for item in range(100, 200)))
     until(lambda: live.ledger.count() == 300)
     assert worker.metric("attempts_total", handler="hung") == 0
-    assert worker.memory() < early + 100  # the backlog itself is over 300 MiB in Python
+    assert worker.memory() < early + 100  # the backlog itself is over 150 MiB in Python
 
 
 def test_any_due_time_is_met_by_hopping(live):

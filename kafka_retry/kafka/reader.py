@@ -21,14 +21,6 @@ from kafka_retry.settings import Settings
 
 # Longer than a killed replay's transaction can hide the records behind it.
 _SILENCE = 45.0
-_NO_LEADER_YET = (
-    KafkaError.NOT_LEADER_FOR_PARTITION,
-    KafkaError.LEADER_NOT_AVAILABLE,
-    KafkaError.OFFSET_NOT_AVAILABLE,
-    KafkaError.FENCED_LEADER_EPOCH,
-    KafkaError._TRANSPORT,
-    *clients.MISSING_TOPIC,
-)
 
 
 def find_offsets(
@@ -43,12 +35,11 @@ def find_offsets(
         try:
             return {(tp.topic, tp.partition): got.result().offset for tp, got in answers.items()}
         except KafkaException as error:
-            if error.args[0].code() not in _NO_LEADER_YET or time.monotonic() > deadline:
+            # A leader that is new or moving has many ways to refuse, and all of them pass.
+            if error.args[0].code() in clients.DENIED or time.monotonic() > deadline:
                 raise
         time.sleep(0.02)
-        admin.list_topics(
-            timeout=REQUEST_TIMEOUT
-        )  # the client does not look for new leaders itself
+        admin.list_topics(timeout=REQUEST_TIMEOUT)  # it does not look for new leaders itself
     return {}
 
 

@@ -53,7 +53,8 @@ class Lease:
         lease["actor"], lease["host"] = actor, host()
         # A worker can wait for Kafka, and in the outbox a lease could be overtaken by its result.
         may_detour = actor == CALLER
-        partition = crc32(task["task_id"].encode()) % _partitions(sender, began, may_detour)
+        partitions = sender.partitions(topics.leases, began, may_detour)
+        partition = crc32(task["task_id"].encode()) % partitions
         value = encode(lease)
         record = Write(topics.leases, value, partition=partition)
         self.token = Token(task["task_id"], task["generation"], task["attempt"] + 1, partition)
@@ -76,16 +77,3 @@ class Lease:
                 write = result_write(self._sender, self.token, outcome)
                 self._sender.publisher.publish_later([write], promptly=True)
         return not self._in_outbox
-
-
-def _partitions(sender: Sender, began: float | None, may_detour: bool) -> int:
-    fallback = sender.fallback if may_detour else None
-    if fallback and fallback.kafka_is_down(sender.publisher):
-        return 1
-    try:
-        return sender.publisher.partitions(sender.settings.topics.leases, sender.deadline(began))
-    except Unavailable as error:
-        if not fallback:
-            raise
-        fallback.kafka_failed(error)
-        return 1

@@ -74,22 +74,26 @@ class Sender:
         may_detour: bool = True,
     ) -> bool:
         """Store writes in Kafka, or else or with `detour` in the outbox. True for the outbox."""
+
+        def publish() -> bool:
+            self.publisher.publish(awaited, self.deadline(began))
+            self.publisher.publish_later(later)
+            return True
+
         self.live.start()
-        fallback = self.fallback if may_detour else None
-        if not (fallback and (detour or fallback.kafka_is_down(self.publisher))):
-            try:
-                self.publisher.publish(awaited, self.deadline(began))
-                self.publisher.publish_later(later)
-                return False
-            except Unavailable as error:
-                if not fallback:
-                    raise Unavailable(f"Kafka did not confirm the write to {error}") from None
-                fallback.kafka_failed(error)
+        if not detour and self._ask_kafka(publish, may_detour):
+            return False
+        assert self.fallback
         try:
-            fallback.keep(in_outbox or awaited + later, self.clock())
+            self.fallback.keep(in_outbox or awaited + later, self.clock())
         except Unavailable as error:
             raise Unavailable(f"Kafka is down, and so is the outbox: {error}") from None
         return True
+
+    def partitions(self, topic: str, began: float | None, may_detour: bool) -> int:
+        """For the outbox the answer is 1, since every topic has a first partition."""
+        count = partial(self.publisher.partitions, topic, self.deadline(began))
+        return self._ask_kafka(count, may_detour) or 1
 
     def cancel(self, handler: str, key: str, reason: str, began: float | None = None) -> None:
         """Fence the tasks with this key that are stored so far."""
@@ -113,6 +117,19 @@ class Sender:
     def refusal(self, handler: str, why: str, task_ids: Sequence[str] = ()) -> NotScheduled:
         NOT_SCHEDULED.labels(self.settings.namespace, handler).inc(len(task_ids) or 1)
         return NotScheduled(f"{handler} is not scheduled: {why}", task_ids)
+
+    def _ask_kafka(self, request: Callable[[], T], may_detour: bool) -> T | None:
+        """None if Kafka is down and the outbox can stand in."""
+        fallback = self.fallback if may_detour else None
+        if fallback and fallback.kafka_is_down(self.publisher):
+            return None
+        try:
+            return request()
+        except Unavailable as error:
+            if not fallback:
+                raise Unavailable(f"Kafka did not confirm the write to {error}") from None
+            fallback.kafka_failed(error)
+            return None
 
     def _use(self, settings: Settings) -> None:
         self.settings = settings

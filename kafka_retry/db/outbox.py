@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from pydantic_core import from_json
 from sqlalchemy import Connection, insert
 from sqlalchemy.orm import Session, scoped_session
 
@@ -11,6 +12,8 @@ from kafka_retry.db.tables import outbox
 from kafka_retry.wire.records import Write
 
 Row = dict[str, Any]
+
+RECORD = outbox.c["topic", "record_value", "record_key", "headers", "record_partition"]
 
 
 def rows_for(namespace: str, writes: Sequence[Write]) -> list[Row]:
@@ -30,9 +33,13 @@ def rows_for(namespace: str, writes: Sequence[Write]) -> list[Row]:
     ]
 
 
-def write_in(row: Any) -> Write:
-    headers = {name: text.encode() for name, text in json.loads(row.headers).items()}
-    return Write(row.topic, row.record_value, row.record_key, headers, row.record_partition)
+def write_in(
+    topic: str, value: bytes | None, key: bytes | None, headers: str, partition: int
+) -> Write:
+    """From the columns of `RECORD`."""
+    return Write(
+        topic, value, key, {n: v.encode() for n, v in from_json(headers).items()}, partition
+    )
 
 
 def add(within: Any, rows: list[Row]) -> None:

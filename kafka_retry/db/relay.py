@@ -7,11 +7,11 @@ from functools import partial
 from itertools import accumulate
 
 from confluent_kafka import KafkaError, KafkaException, Message
-from sqlalchemy import Engine, delete, func, select, update
+from sqlalchemy import ColumnElement, Engine, bindparam, delete, func, select, update
 
 from kafka_retry.core.errors import Unavailable
 from kafka_retry.db.database import connect, migrate, transaction
-from kafka_retry.db.outbox import write_in
+from kafka_retry.db.outbox import RECORD, write_in
 from kafka_retry.db.tables import outbox
 from kafka_retry.kafka import clients, topics
 from kafka_retry.kafka.channel import produce
@@ -44,16 +44,22 @@ def relay_some(engine: Engine, settings: Settings, send: Send, now: float) -> in
     if not ids:
         return 0
     with transaction(engine) as connection:
-        taking = update(outbox).where(outbox.c.id.in_(ids), *free)
+        taking = update(outbox).where(_among(ids), *free)
         connection.execute(taking.values(claimed_until=now + _CLAIM, claimed_by=claim))
         ours = outbox.c.id.between(ids[0], ids[-1]), outbox.c.claimed_by == claim
-        rows = connection.execute(select(outbox).where(*ours).order_by(outbox.c.id)).all()
-    delivered = send([_on_its_tier(write_in(row), settings, now) for row in rows])
-    done = [row.id for row, ok in zip(rows, delivered, strict=True) if ok]
+        rows = connection.execute(select(outbox.c.id, *RECORD).where(*ours).order_by("id")).all()
+    delivered = send([_on_its_tier(write_in(*record), settings, now) for _, *record in rows])
+    done = [id for (id, *_), ok in zip(rows, delivered, strict=True) if ok]
     with transaction(engine) as connection:
-        connection.execute(delete(outbox).where(outbox.c.id.in_(done)))
+        connection.execute(delete(outbox).where(_among(done)))
     RELAYED.labels(settings.namespace).inc(len(done))
     return len(ids)
+
+
+def _among(ids: list[int]) -> ColumnElement[bool]:
+    """Not a range, whose locks on MySQL would wait for callers' open transactions. And written
+    out, since drivers are slow with thousands of parameters."""
+    return outbox.c.id.in_(bindparam(None, ids, literal_execute=True))
 
 
 def _on_its_tier(write: Write, settings: Settings, now: float) -> Write:

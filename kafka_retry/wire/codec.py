@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from io import BytesIO
 from operator import itemgetter
-from typing import Any, cast
+from typing import Any
 
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
@@ -56,7 +56,7 @@ def decode(value: bytes | None, unframe: Unframe | None = None) -> Event:
     if (prefix := stream.read(len(EVENT_PREFIX))) == EVENT_PREFIX:
         head, rest = _read(stream, _HEAD), stream.read()
         read = _read_tail if len(rest) < _LARGEST_REMEMBERED else _read_tail.__wrapped__
-        event = cast(Event, read(rest) | head)
+        event: Event = read(rest) | head  # type: ignore[assignment]
     elif small := SMALL.get(prefix):
         try:
             event = small.expand(_read_whole(stream, small.schema))

@@ -103,7 +103,7 @@ class Engine:
         """An executor is done with a job."""
         self.lines.remove(line, job)
         if job.written_off:
-            log.warning("task %s ended long after its timeout", job.event["task_id"])
+            log.warning("an attempt of task %s ended too late to count", job.event["task_id"])
             return
         if job.leased:
             self.outbound.note(job)
@@ -125,8 +125,7 @@ class Engine:
                     job.expired = True
                     expired.append(job)
                 elif overtime >= min(timeout, _LONGEST_GRACE) and not job.written_off:
-                    job.written_off = True
-                    self.lines.in_hand -= 1
+                    self.lines.write_off(job)
                     if job.leased:
                         self.outbound.note(job)
                     else:
@@ -153,6 +152,18 @@ class Engine:
     def stop(self) -> None:
         self.stopping = True
         self._release(lambda job: True)
+
+    def abandon(self, now: float) -> None:
+        """Copy what has outlasted the drain to the inbox. Left in place it would hold back the
+        trimming of all that finished after it, which runs again if the commits expire."""
+        for line in self.lines.active:
+            for job in line.running.copy():
+                if job.partition.ownership is Ownership.OURS and not job.written_off:
+                    self.lines.write_off(job)
+                    if job.leased:
+                        self.outbound.note(job)
+                    else:
+                        self.outbound.forward(job, now)
 
     @property
     def busy(self) -> bool:

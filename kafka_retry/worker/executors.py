@@ -80,7 +80,7 @@ class Threads:
         while line := self._next_call():
             self._called.discard(line)
             while job := line.take(time.time()):
-                if line.can_start(job.started_at):
+                if line not in self._called and line.can_start(job.started_at):
                     self.wake(line)
                 try:
                     result = Context().run(attempt, line.handler, job, self._services)

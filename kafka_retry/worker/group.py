@@ -27,6 +27,7 @@ _BATCH = 500
 _COMMIT_INTERVAL = 0.5
 _RECOMMIT_INTERVAL = 600.0  # quiet partitions too, since commits expire
 _REVOKE_WAIT = 2.0
+_SPARE_AFTER = 15.0  # three of the newer protocol's heartbeats
 
 Callback = Callable[[list[TopicPartition]], None]
 
@@ -43,7 +44,9 @@ class Member:
 
         `committed` is kept up to date with the commits that the broker has acknowledged.
         """
-        self.joined = False
+        # The newer protocol tells a spare member nothing, not even that it has joined.
+        spare_at = time.monotonic() + _SPARE_AFTER
+        self._joined_at = spare_at if clients.uses_newer_protocol(settings) else inf
         self._committed = committed
         self._engine, self._intake, self._pump = engine, engine.intake, pump
         self._incremental = clients.rebalances_incrementally(settings)
@@ -70,6 +73,10 @@ class Member:
             on_revoke=self._guarded(self._on_revoke),
             on_lost=self._guarded(self._on_lost),
         )
+
+    @property
+    def joined(self) -> bool:
+        return time.monotonic() >= self._joined_at
 
     def fetch(self, wait: float) -> bool:
         """Give the engine what has arrived, waiting for a first record. True if anything had."""
@@ -199,7 +206,7 @@ class Member:
         partitions = self._engine.handover.assign(commits, time.time())
         self._commit_now(partitions, leaving=False)  # so that a death from here on is counted
         self._start_reading(partitions)
-        self.joined = True
+        self._joined_at = -inf
         log.info("working on %d partitions", len(self._intake.owned()))
 
     def _read_commits(self, assigned: list[TopicPartition]) -> list[TopicPartition]:
@@ -246,7 +253,8 @@ class Member:
         names = {(tp.topic, tp.partition) for tp in given_up}
         partitions = [p for p in self._intake.owned() if (p.topic, p.number) in names]
         self._engine.revoke(partitions)
-        self.joined = self._incremental
+        if not self._incremental:
+            self._joined_at = inf
         return partitions
 
     def _offsets(self, partitions: list[Partition], leaving: bool = False) -> list[TopicPartition]:

@@ -69,6 +69,11 @@ class Lines:
         if not line.share.tasks:
             self.active.discard(line)
 
+    def write_off(self, job: Job) -> None:
+        """Its task goes on without it. It keeps its slot, since its thread cannot be ended."""
+        job.written_off = True
+        self.in_hand -= 1
+
     def withdraw(self, line: Line, unwanted: Callable[[Job], bool], keep: float = inf) -> list[Job]:
         jobs = line.withdraw(unwanted, keep)
         for job in jobs:

@@ -69,6 +69,7 @@ class Worker:
             self._connect(stack)
             while not self._finished():
                 self._turn()
+            self._write_last()
         return self._engine.endings.attempts
 
     def stop(self) -> None:
@@ -118,8 +119,6 @@ class Worker:
         stack.callback(self._coroutines.close)
         self._member = Member(settings, self._engine, self._pump, self._upkeep.committed)
         stack.callback(self._member.leave)
-        # That protocol tells a spare worker nothing, not even that it has joined.
-        self._has_joined = clients.uses_newer_protocol(settings)
 
     def _declarations(self) -> Iterator[Write]:
         """Of the handlers that are new, changed or gone since a worker last started."""
@@ -134,13 +133,18 @@ class Worker:
         engine = self._engine
         if self._stop_by == inf:
             return self._once and self._member.joined and engine.all_due_done()
-        grace = _LAST_WRITES if engine.outbound.unacknowledged_bytes else 0.0
         # What ends in the middle of a rebalance can be committed only after it.
         uncommitted = not self._member.joined and any(
             p.changed for p in engine.intake.partitions.values()
         )
         drained = engine.stopping and not (engine.busy or uncommitted)
-        return drained or time.monotonic() >= self._stop_by + grace
+        return drained or time.monotonic() >= self._stop_by
+
+    def _write_last(self) -> None:
+        self._engine.abandon(time.time())
+        deadline = time.monotonic() + _LAST_WRITES
+        while self._engine.outbound.unacknowledged_bytes and time.monotonic() < deadline:
+            self._turn()
 
     def _turn(self) -> None:
         engine, member = self._engine, self._member
@@ -160,7 +164,7 @@ class Worker:
                 wait = 0.0
         if member.rebalanced:
             self._upkeep.share_rates(engine)
-            self._has_joined |= member.joined
+        self._has_joined |= member.joined
         glance = min(max((tick - self._stirred_at) / 20, _SHORTEST_GLANCE), _LONGEST_GLANCE)
         self._pump(min(wait, glance))
         if engine.watch.needs_steps:

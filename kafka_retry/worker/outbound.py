@@ -53,7 +53,8 @@ class Outbound:
         if job.partition.ownership is Ownership.GONE:
             self.settle(job)
             return
-        job.headers.setdefault(FIRST_APPENDED_AT, write_time(job.appended_at))
+        if FIRST_APPENDED_AT not in job.headers:
+            job.headers[FIRST_APPENDED_AT] = write_time(job.appended_at)
         topic = self._topics.for_wait(job.wake_at - now)
         self.send(job, (Write(topic, job.value, job.key, job.headers),))
 

@@ -97,5 +97,5 @@ class Job:
         self.leased = False  # so its lease, not its outcome, carries its task on
         self.settles_too: Job | None = None
         self.expired = False  # it ran past its timeout
-        self.written_off = False  # and then for so long that the task went on without it
+        self.written_off = False  # its task has gone on without it
         self.unacknowledged = 0  # writes that follow from it

@@ -55,7 +55,7 @@ class Watch:
         suspects = {o: s for o, s in partition.suspects.items() if partition.offsets.is_open(o)}
         partition.suspects = dict(suspects)
         for job in () if leaving else self._named:
-            if job.partition is partition and _unsettled(job):
+            if job.partition is partition and _unfinished(job):
                 deaths, trials = suspects.get(job.offset, (0, 0))
                 suspects[job.offset] = Suspicion(deaths + 1, trials + (job is self._on_trial))
         worst_first = sorted(suspects.items(), key=lambda entry: entry[1][::-1], reverse=True)
@@ -65,7 +65,7 @@ class Watch:
 
     def step(self, partitions: Collection[Partition], now: float) -> None:
         """Name the next jobs to start, or end the watch."""
-        self._named = {job: line for job, line in self._named.items() if _unsettled(job)}
+        self._named = {job: line for job, line in self._named.items() if _unfinished(job)}
         self.awaiting = [job for job in self.awaiting if job in self._named]
         if self.awaiting or self._trial_goes_on(now):
             return
@@ -130,8 +130,8 @@ class Watch:
             partition.deaths, partition.changed = 0, True
 
 
-def _unsettled(job: Job) -> bool:
-    return job.partition.offsets.taken.get(job.offset) is job
+def _unfinished(job: Job) -> bool:
+    return job.partition.offsets.taken.get(job.offset) is job and not job.unacknowledged
 
 
 def _guilt(job: Job) -> tuple[int, int]:

@@ -48,6 +48,7 @@ class Router:
     _outbound: Outbound
     _endings: Endings
     _unframe: Unframe | None
+    _crowded_until: float = 0.0  # after one task is refused, others probably will be
 
     def advance(self, job: Job, now: float) -> None:
         # The headers are enough to pass a record on, unless a fence might concern it.
@@ -55,12 +56,8 @@ class Router:
             if job.wake_at > now:
                 self._outbound.forward(job, now)
                 return
-            handler = self._lines.handler(read_text(job.headers, headers.HANDLER))
-            if handler and (not handler.has_lanes or headers.LANE in job.headers):
-                lane = read_text(job.headers, headers.LANE) if handler.has_lanes else ""
-                if cause := self._lines.find(handler, lane).refusal(now):
-                    self._endings.hold(handler, job, cause, now)
-                    return
+            if now < self._crowded_until and self._hold_undecoded(job, now):
+                return
         try:
             if job.size > _LARGEST_JOB:
                 raise Undecodable(f"it is larger than {MAX_EVENT_BYTES:,} bytes")
@@ -70,6 +67,15 @@ class Router:
             self._reject(job, error, now)
         except Exception as error:  # no record may stop a worker, and then each of its heirs
             self._reject(job, Undecodable(f"reading it raised {type(error).__name__}"), now)
+
+    def _hold_undecoded(self, job: Job, now: float) -> bool:
+        handler = self._lines.handler(read_text(job.headers, headers.HANDLER))
+        if not handler or (handler.has_lanes and headers.LANE not in job.headers):
+            return False
+        lane = read_text(job.headers, headers.LANE) if handler.has_lanes else ""
+        if cause := self._lines.find(handler, lane).refusal(now):
+            self._endings.hold(handler, job, cause, now)
+        return bool(cause)
 
     def _route(self, job: Job, task: Event, now: float) -> None:
         """The event has the last word: headers may be missing or wrong."""
@@ -147,6 +153,7 @@ class Router:
             handler.complete(task)
         line = self._lines.find(handler, task["lane"] if handler.has_lanes else "")
         if cause := line.refusal(now):
+            self._crowded_until = now + 1
             job.headers |= headers.headers_of(task)
             self._endings.hold(handler, job, cause, now)
             return

@@ -25,8 +25,8 @@ from kafka_retry.worker.partition import Job
 
 _BACKOFF = 1.0
 _TUNING = {
-    "linger.ms": 15,
-    "sticky.partitioning.linger.ms": 15,  # one request for each tier, not one for each partition
+    "linger.ms": 40,  # which delays no task that is due later than that
+    "sticky.partitioning.linger.ms": 40,  # one request for each tier, not one for each partition
     "message.timeout.ms": 0,  # through any outage
     "topic.metadata.propagation.max.ms": 2000,
     "topic.metadata.refresh.interval.ms": 10_000,

@@ -107,6 +107,29 @@ def test_results_that_are_instant_missing_late_repeated_or_unknown(it):
     assert it.story() == ["failed", "timed_out", "failed", "succeeded"]
 
 
+def test_the_brokers_rounding_makes_no_retry_after_a_result_early(app, harness):
+    tokens = []
+    function = app.retry("h", late_result=True, rule="1s")(
+        lambda: tokens.append(current_attempt().token)
+    )
+    task_id = function.submit()
+    harness.advance(timedelta(microseconds=900))  # which the broker's milliseconds leave out
+    app.resolve(tokens[0], "down")
+    harness.advance()
+    assert harness.task(task_id).next_due_at == harness.now + timedelta(seconds=1)
+
+
+def test_a_workers_lease_waits_for_kafka_and_never_goes_to_the_outbox(retry_harness, tmp_path):
+    app = RetryApp("shop", outbox_url=f"sqlite:///{tmp_path}/shop.db")
+    harness, ran = retry_harness(app), []
+    app.retry("h", late_result=True)(lambda: ran.append(current_attempt().number)).submit()
+    with harness.kafka_down():
+        harness.advance("10s")
+    assert ran == []
+    harness.advance("1m")
+    assert ran == [1]
+
+
 def test_a_result_may_choose_the_delay_or_give_up_and_has_five_minutes(app, harness):
     tokens = []
     function = app.retry("h", late_result=True, rule="1s,1s")(

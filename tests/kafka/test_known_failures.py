@@ -183,6 +183,29 @@ def test_deleting_the_groups_offsets_skips_nothing(live):
     ran_once_each(live, 100)
 
 
+def test_a_hung_task_does_not_make_finished_ones_run_again_when_offsets_are_deleted(live):
+    live.given["partitions"] = 1
+    gate, group = live.folder / "gate", live.app.settings.group("workers")
+    live.app.send("gated", {"item": -1, "gate": str(gate)})
+    live.send_all("flaky", items(20))
+    worker = live.worker(drain="0s")
+    until(lambda: worker.metric("attempts_total") == 20 and live.ledger.numbers(-1))
+    worker.stop()
+    until(lambda: not live.admin.delete_consumer_groups([group])[group].exception())
+    gate.touch()
+    live.worker()
+    until(live.settled)
+    assert live.ledger.numbers(-1) == [1, 1]
+    assert live.ledger.count() == 22
+
+
+def test_a_spare_worker_under_the_newer_protocol_finishes_its_one_round(live):
+    live.given |= {"partitions": 1, "consumer__group_protocol": "consumer"}
+    live.worker(consumer__group_instance_id="a").joined()
+    spare = live.cli("worker", SERVICE, "--once", consumer__group_instance_id="b")
+    assert spare.stdout == "Attempts made: 0\n"
+
+
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
 def test_records_deleted_above_the_commit_are_a_counted_error(live, protocol):
     live.worker_settings["consumer__group_protocol"] = protocol

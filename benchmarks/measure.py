@@ -52,6 +52,18 @@ def throughput(contender, processes=None, then=None):
     return load.tasks * (load.failures + 1) / (last - min(contender.stamps.starts(0)))
 
 
+def sustained(contender, duration=10):
+    """Attempts a second for a while, through a backlog that is never finished."""
+    load, stamps = contender.load, contender.stamps
+    contender.bulk(range(load.tasks))
+    contender.start()
+    until(lambda: any(stamps.starts(load.failures)))
+    began = time.time()
+    time.sleep(duration)
+    starts = (start for number in range(load.failures + 1) for start in stamps.starts(number))
+    return sum(began <= start < began + duration for start in starts) / duration
+
+
 def warm_up(contender):
     workers = contender.start()
     contender.submit(contender.load.tasks)
@@ -73,6 +85,7 @@ def lateness(contender, per_second, wait=True):
     drain(contender) if wait else time.sleep(3)
     starts = zip(contender.stamps.starts(0), contender.stamps.starts(1), strict=True)
     dues = [(first + load.delay_of(item), retry) for item, (first, retry) in enumerate(starts)]
+    assert all(contender.stamps.starts(0)), "the workers fell behind on first attempts"
     late = sorted(1000 * ((retry or end + 3) - due) for due, retry in dues if wait or due < end)
     return {
         "p50 ms": late[len(late) // 2],

@@ -35,8 +35,10 @@ def _storm(kafka, delay, sizes):
 
 
 def storm_1s(kafka):
-    sizes = {Ours: 200_000, TunedSpring: 200_000, Spring: 800, Dramatiq: 8000, Celery: 3000}
-    return _storm(kafka, 1, sizes)
+    yield from _storm(kafka, 1, {Ours: 200_000, TunedSpring: 200_000, Dramatiq: 6000, Celery: 2500})
+    # Its last 500 tasks would take minutes, since each failure then waits out an empty fetch.
+    with Spring(kafka, Load(20_000, failures=2)) as spring:
+        yield Spring.name, {"attempts/s": measure.sustained(spring, 5)}
 
 
 def storm_10s(kafka):

@@ -43,6 +43,7 @@ def decorate(sender: Sender, handler: Handler, suppress: bool) -> Callable[..., 
             call.last_words()
         if failures := call.finish(suppress):
             store(failures)
+            del failures  # whose errors hold this frame, which would make a cycle
         return call.result()
 
     async def asynchronous(*args: Any, **kwargs: Any) -> Any:
@@ -72,6 +73,7 @@ def decorate(sender: Sender, handler: Handler, suppress: bool) -> Callable[..., 
             await off_loop(call.last_words)
         if failures := call.finish(suppress):
             await off_loop(store, failures)
+            del failures
         return call.result()
 
     decorated = wraps(handler.signature.function)(asynchronous if handler.is_async else plain)

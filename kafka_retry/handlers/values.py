@@ -116,7 +116,7 @@ def same(sent: Any, restored: Any, codecs: Codecs) -> bool:
         return (
             sent.keys() == restored.keys()
             and set(map(type, sent)) == set(map(type, restored))
-            and all(same(item, restored[name], codecs) for name, item in sent.items())
+            and all(map(same, sent.values(), map(restored.get, sent), repeat(codecs)))
         )
     if isinstance(sent, list | tuple | deque):
         return len(sent) == len(restored) and all(map(same, sent, restored, repeat(codecs)))

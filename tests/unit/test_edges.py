@@ -1,6 +1,9 @@
 """Odd records, odd declarations, and the places where a secret could slip out."""
 
+import gc
 import json
+import weakref
+from contextlib import suppress
 from functools import wraps
 from uuid import UUID, uuid4
 
@@ -166,3 +169,20 @@ def test_a_wait_for_the_bell_always_ends():
         bell.wait(3600)  # which returns at once only because it rang
         bell.wait(timeout)
         assert bell._silent.locked()
+
+
+def test_a_failed_call_frees_its_arguments_without_the_garbage_collector(app, harness):
+    @app.retry("h")
+    def function(tags: set[str]):
+        raise OSError
+
+    tags = {"a"}
+    alive = weakref.ref(tags)
+    gc.disable()
+    try:
+        with suppress(OSError):
+            function(tags)
+        del tags
+        assert alive() is None
+    finally:
+        gc.enable()

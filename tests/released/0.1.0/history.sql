@@ -20,37 +20,37 @@ CREATE TABLE kafka_retry_attempts (
 	arguments_after TEXT, 
 	PRIMARY KEY (namespace, task_id, event_id)
 );
-INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d63a-46ae-7553-aa3e-df395fb1bf34','01a2d63a-46b8-72e6-8883-818d6b632462',1,0,'failed','2027-01-02 11:47:53.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
-  File "/tmp/w/next/scripts/keep-release", line 31, in charge
+INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d6a5-379e-71c6-aa57-3e35f280535f','01a2d6a5-37a1-711d-a1c4-ccff52b1e028',1,0,'failed','2027-01-02 13:44:41.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
+  File "/work/main/scripts/keep-release", line 31, in charge
     raise ConnectionError("down")
 ConnectionError: down
-','vm:9330','2027-01-02 11:47:53.000000',NULL,'caller',NULL,NULL);
-INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d63a-46b8-72e6-8883-818ef364f89d','01a2d63a-46b9-72c0-ba6e-715912434581',1,0,'failed','2027-01-02 11:47:53.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
-  File "/tmp/w/next/scripts/keep-release", line 31, in charge
+','vm:16557','2027-01-02 13:44:41.000000',NULL,'caller',NULL,NULL);
+INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d6a5-37a1-711d-a1c4-cd00dcab3c4c','01a2d6a5-37a2-744e-a0e6-8705ecaf9bc3',1,0,'failed','2027-01-02 13:44:41.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
+  File "/work/main/scripts/keep-release", line 31, in charge
     raise ConnectionError("down")
 ConnectionError: down
-','vm:9330','2027-01-02 11:47:53.000000',NULL,'caller',NULL,NULL);
-INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d63a-46b9-72c0-ba6e-715a4454db12','01a2d63a-46b9-72c0-ba6e-715b93b4dc21',1,0,'failed','2027-01-02 11:47:53.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
-  File "/tmp/w/next/scripts/keep-release", line 31, in charge
+','vm:16557','2027-01-02 13:44:41.000000',NULL,'caller',NULL,NULL);
+INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d6a5-37a3-7231-9efc-58495a5e50a2','01a2d6a5-37a3-7231-9efc-584a1d97832c',1,0,'failed','2027-01-02 13:44:41.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
+  File "/work/main/scripts/keep-release", line 31, in charge
     raise ConnectionError("down")
 ConnectionError: down
-','vm:9330','2027-01-02 11:47:53.000000',NULL,'caller',NULL,NULL);
-INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d63a-46ae-7553-aa3e-df395fb1bf34','01a2d63a-46ba-7729-b5d6-23b9295addd6',2,0,'succeeded','2027-01-02 11:47:53.000000',0.0,0.0,NULL,NULL,NULL,'vm:9330',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d63a-46b8-72e6-8883-818ef364f89d','01a2d63a-46ba-7729-b5d6-23bae253e39c',2,0,'failed','2027-01-02 11:47:53.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
-  File "/tmp/w/next/scripts/keep-release", line 31, in charge
+','vm:16557','2027-01-02 13:44:41.000000',NULL,'caller',NULL,NULL);
+INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d6a5-379e-71c6-aa57-3e35f280535f','01a2d6a5-37a5-71a4-bc20-4f1882c3fdbf',2,0,'succeeded','2027-01-02 13:44:41.000000',0.0,0.0,NULL,NULL,NULL,'vm:16557',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d6a5-37a1-711d-a1c4-cd00dcab3c4c','01a2d6a5-37a5-71a4-bc20-4f1919e14fa3',2,0,'failed','2027-01-02 13:44:41.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
+  File "/work/main/scripts/keep-release", line 31, in charge
     raise ConnectionError("down")
 ConnectionError: down
-','vm:9330','2027-01-02 12:47:53.000000',NULL,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d63a-46b9-72c0-ba6e-715a4454db12','01a2d63a-46bb-7055-ae01-6b0becbea4bf',2,0,'failed','2027-01-02 11:47:53.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
-  File "/tmp/w/next/scripts/keep-release", line 31, in charge
+','vm:16557','2027-01-02 14:44:41.000000',NULL,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d6a5-37a3-7231-9efc-58495a5e50a2','01a2d6a5-37a6-7200-abb8-4c9b475c2633',2,0,'failed','2027-01-02 13:44:41.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
+  File "/work/main/scripts/keep-release", line 31, in charge
     raise ConnectionError("down")
 ConnectionError: down
-','vm:9330','2027-01-02 12:47:53.000000',NULL,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d63a-46b9-72c0-ba6e-715c3e726ded','01a2d63a-46bb-7055-ae01-6b0ca75b31ab',1,0,'failed','2027-01-02 11:47:53.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
-  File "/tmp/w/next/scripts/keep-release", line 31, in charge
+','vm:16557','2027-01-02 14:44:41.000000',NULL,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d6a5-37a4-737f-9cff-8ef707ff68e3','01a2d6a5-37a6-7200-abb8-4c9cc662fcaf',1,0,'failed','2027-01-02 13:44:41.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
+  File "/work/main/scripts/keep-release", line 31, in charge
     raise ConnectionError("down")
 ConnectionError: down
-','vm:9330',NULL,'the rule has no more retries',NULL,NULL,NULL);
+','vm:16557',NULL,'the rule has no more retries',NULL,NULL,NULL);
 CREATE TABLE kafka_retry_claims (
 	namespace VARCHAR(100) NOT NULL, 
 	handler VARCHAR(200) NOT NULL, 
@@ -85,14 +85,14 @@ CREATE TABLE kafka_retry_stats (
 	attempts BIGINT NOT NULL, 
 	PRIMARY KEY (namespace, span, start, handler, number, outcome, late)
 );
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1798890420,'charge',1,'failed',-1,6);
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1798890420,'charge',1,'failed',0,1);
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1798890420,'charge',2,'failed',0,2);
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1798890420,'charge',2,'succeeded',0,1);
-INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798887600,'charge',1,'failed',-1,6);
-INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798887600,'charge',1,'failed',0,1);
-INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798887600,'charge',2,'failed',0,2);
-INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798887600,'charge',2,'succeeded',0,1);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1798897440,'charge',1,'failed',-1,6);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1798897440,'charge',1,'failed',0,1);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1798897440,'charge',2,'failed',0,2);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1798897440,'charge',2,'succeeded',0,1);
+INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798894800,'charge',1,'failed',-1,6);
+INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798894800,'charge',1,'failed',0,1);
+INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798894800,'charge',2,'failed',0,2);
+INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798894800,'charge',2,'succeeded',0,1);
 CREATE TABLE kafka_retry_tasks (
 	namespace VARCHAR(100) NOT NULL, 
 	task_id VARCHAR(36) NOT NULL, 
@@ -112,10 +112,10 @@ CREATE TABLE kafka_retry_tasks (
 	version BIGINT NOT NULL, 
 	PRIMARY KEY (namespace, task_id)
 );
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d63a-46ae-7553-aa3e-df395fb1bf34','charge','1',NULL,'{"order":1,"amount":"9.90","token":"**********"}','succeeded',2,0,NULL,'ConnectionError','down',NULL,'2027-01-02 11:47:53.000000','2027-01-02 11:47:53.000000',4611686018427957117);
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d63a-46b8-72e6-8883-818ef364f89d','charge','2',NULL,'{"order":2,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-02 12:47:53.000000','ConnectionError','down',NULL,'2027-01-02 11:47:53.000000','2027-01-02 11:47:53.000000',559281);
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d63a-46b9-72c0-ba6e-715a4454db12','charge','3',NULL,'{"order":3,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-02 12:47:53.000000','ConnectionError','down',NULL,'2027-01-02 11:47:53.000000','2027-01-02 11:47:53.000000',549343);
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d63a-46b9-72c0-ba6e-715c3e726ded','charge','4',NULL,'{"order":4,"amount":"1","token":"**********"}','dead',1,0,NULL,'ConnectionError','down','the rule has no more retries','2027-01-02 11:47:53.000000','2027-01-02 11:47:53.000000',17592186386624);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d6a5-379e-71c6-aa57-3e35f280535f','charge','1',NULL,'{"order":1,"amount":"9.90","token":"**********"}','succeeded',2,0,NULL,'ConnectionError','down',NULL,'2027-01-02 13:44:41.000000','2027-01-02 13:44:41.000000',4611686018427991709);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d6a5-37a1-711d-a1c4-cd00dcab3c4c','charge','2',NULL,'{"order":2,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-02 14:44:41.000000','ConnectionError','down',NULL,'2027-01-02 13:44:41.000000','2027-01-02 13:44:41.000000',581265);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d6a5-37a3-7231-9efc-58495a5e50a2','charge','3',NULL,'{"order":3,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-02 14:44:41.000000','ConnectionError','down',NULL,'2027-01-02 13:44:41.000000','2027-01-02 13:44:41.000000',565288);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d6a5-37a4-737f-9cff-8ef707ff68e3','charge','4',NULL,'{"order":4,"amount":"1","token":"**********"}','dead',1,0,NULL,'ConnectionError','down','the rule has no more retries','2027-01-02 13:44:41.000000','2027-01-02 13:44:41.000000',17592186372369);
 CREATE TABLE kafka_retry_version (
 	version_num VARCHAR(32) NOT NULL, 
 	CONSTRAINT kafka_retry_version_pkc PRIMARY KEY (version_num)

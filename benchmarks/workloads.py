@@ -272,6 +272,7 @@ def million_dead_letters(kafka):
         fill_dead_letters(ours, MILLION)
         figures = {
             "summary s": timed_command(ours.live, "dlt", "summary"),
+            "search s": timed_command(ours.live, "dlt", "list", "--error", "nowhere"),
             "list --json s": timed_command(ours.live, "dlt", "list", "--json"),
             "replay s": timed_command(ours.live, "dlt", "replay", "--yes"),
         }

@@ -93,6 +93,7 @@ def relay(
         raise ConfigError("the relay needs the setting outbox_url")
     runner = Relay(settings, settings.outbox_url)
     observe(settings, log_level)
+    _collect_garbage_rarely()
     stop_on_signal(runner.stop, _SINK_CATCH_UP)
     runner.prepare()
     runner.run()

@@ -78,7 +78,7 @@ def never_blocked(seen):
 
 def rarely_twice(seen):
     unclean = [fault for fault in seen.faults if not fault.clean]
-    # Whatever is not trimmed yet runs again, and a hung task holds trimming back for good.
+    # Whatever is not trimmed yet runs again: all that follows a partition's oldest open record.
     deletions = [fault for fault in unclean if fault.name == "delete_offsets"]
     for run, again in seen.repeats():
         crashed = seen.disturbed(run.real_at, run.real_at + _COMMIT_GAP, unclean)

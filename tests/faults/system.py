@@ -72,6 +72,8 @@ class System:
         recovery = fault(self)
         clean = getattr(fault, "clean", False)
         self.seen.faults.append(Fault(fault.__name__, began, time.time() + recovery, clean))
+        with (self.live.folder / "faults").open("a") as file:
+            print(self.seen.faults[-1], file=file)
 
     def check_alive(self):
         for process in self.sink, self.caller, *self.workers:

@@ -65,7 +65,10 @@ class Offsets(Generic[T]):
         released = list(offsets)
         for offset in released:
             del self.taken[offset]
-        self.unread = deque(sorted([*self.unread, *released]))
+        self.reopen(released)
+
+    def reopen(self, offsets: Iterable[int]) -> None:
+        self.unread = deque(sorted({*self.unread, *offsets}))
 
     def merge(self, commit: Commit) -> None:
         """Add what a commit knows: a record is settled if either side says so."""

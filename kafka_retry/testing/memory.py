@@ -35,6 +35,9 @@ class Stored:
     def timestamp(self) -> tuple[int, int]:
         return 2, int(self.appended_at * 1000)
 
+    def leader_epoch(self) -> int:
+        return 0
+
     def key(self) -> bytes | None:
         return self.write.key
 
@@ -79,9 +82,7 @@ class MemoryDriver:
     def __init__(self, engine: Engine, topics: MemoryTopics, control: str) -> None:
         self.engine, self._topics, self._control = engine, topics, control
         self._obeyed = 0
-        self._fetching: dict[
-            str, int
-        ] = {}  # as a consumer's position, it moves back only by a seek
+        self._fetching: dict[str, int] = {}  # like a consumer, it moves back only by a seek
 
     def assign(self, commits: dict[str, Commit], now: float) -> None:
         named = {(topic, 0): commit for topic, commit in commits.items()}
@@ -92,6 +93,7 @@ class MemoryDriver:
         """One batch from each topic, and the timers. True if there was anything to read."""
         engine, intake = self.engine, self.engine.intake
         intake.to_pause.clear()
+        intake.checkpoints.clear()
         orders = self._topics.logs[self._control][self._obeyed :]
         self._obeyed += len(orders)
         if changes := [c for o in orders if (c := read_entry(o.key(), o.value(), o.appended_at))]:
@@ -107,7 +109,7 @@ class MemoryDriver:
                 any_read |= bool(batch) and engine.has_room(now)
                 engine.read(batch, now)
                 if len(batch) < _BATCH:
-                    intake.reached_end(Stored(Write(partition.topic, None), end, now))
+                    intake.reached_end(Stored(Write(partition.topic, None), end, now), now)
         engine.fire(now)
         return any_read
 

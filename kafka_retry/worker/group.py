@@ -140,7 +140,7 @@ class Member:
 
     def _on_event(self, message: Message, error: KafkaError) -> None:
         if error.code() == KafkaError._PARTITION_EOF:
-            self._intake.reached_end(message)
+            self._intake.reached_end(message, time.time())
         elif error.code() == KafkaError._AUTO_OFFSET_RESET:
             self._out_of_range(message)
         elif clients.stops_consumer(error):
@@ -168,7 +168,7 @@ class Member:
             self._errors("log_truncated").inc()
             self._engine.revoke([partition])
             self._intake.assign({})
-            (partition,) = self._intake.assign({(partition.topic, partition.number): Commit(0)})
+            (partition,) = self._intake.assign({partition.name: Commit(0)})
         partition.offsets.skip_to(low)
         # A partition that has failed this way starts again only on a new assignment.
         owned = self._intake.owned()
@@ -251,7 +251,7 @@ class Member:
 
     def _release(self, given_up: list[TopicPartition]) -> list[Partition]:
         names = {(tp.topic, tp.partition) for tp in given_up}
-        partitions = [p for p in self._intake.owned() if (p.topic, p.number) in names]
+        partitions = [p for p in self._intake.owned() if p.name in names]
         self._engine.revoke(partitions)
         if not self._incremental:
             self._joined_at = inf
@@ -263,8 +263,7 @@ class Member:
             commit = self._engine.handover.commit(partition, leaving, time.time())
             if commit.dropped:
                 self._errors("commit_overflow").inc()
-            where = partition.topic, partition.number
-            offsets.append(TopicPartition(*where, commit.offset, commit.metadata))
+            offsets.append(TopicPartition(*partition.name, commit.offset, commit.metadata))
         return offsets
 
     def _on_commit(self, error: KafkaError | None, offsets: list[TopicPartition]) -> None:

@@ -1,7 +1,8 @@
 """A commit's metadata: all that one owner of a partition tells the next.
 
-Its three parts, between slashes, are the settled offsets, the poison watch's note, and the time up
-to which records may have run without a trace. Only an owner that is leaving knows that time.
+Its parts, between slashes, are the settled offsets; the poison watch's note; the time up to which
+records may have run without a trace, which only an owner that is leaving knows; and the latest
+append time that was read, in milliseconds.
 """
 
 from dataclasses import replace
@@ -26,7 +27,10 @@ class Handover:
         returning = set(self._intake.partitions.values())
         partitions = self._intake.assign({name: settled_part(c) for name, c in commits.items()})
         for partition, commit in zip(partitions, commits.values(), strict=True):
-            _, note, doubt, *_ = f"{commit.metadata}//".split("/")
+            _, note, doubt, read_until, *_ = f"{commit.metadata}///".split("/")
+            if read_until.isdecimal():
+                partition.read_until = max(partition.read_until, float(read_until) / 1000)
+            self._intake.ask_for_audit(partition)
             if partition not in returning:  # if it is, its last owner is alive: it is us
                 self._watch.inherit(partition, note, now)
             if doubt.isdecimal():
@@ -41,7 +45,8 @@ class Handover:
         if leaving and (commit.dropped or partition.offsets.taken):
             self.doubt(partition, now)
         doubt = f"{partition.doubt_until:.0f}" if leaving else ""
-        parts = commit.metadata, self._watch.note(partition, leaving), doubt
+        read_until = f"{1000 * partition.read_until:.0f}"
+        parts = commit.metadata, self._watch.note(partition, leaving), doubt, read_until
         return replace(commit, metadata="/".join(parts))
 
     def doubt(self, partition: Partition, now: float) -> None:

@@ -18,6 +18,7 @@ from kafka_retry.observe.server import Probes
 from kafka_retry.wire.entries import Change, put, remove
 from kafka_retry.wire.records import Write
 from kafka_retry.worker.attempts import Services
+from kafka_retry.worker.audit import Audit
 from kafka_retry.worker.engine import Engine
 from kafka_retry.worker.executors import Coroutines, Done, Threads
 from kafka_retry.worker.group import Member
@@ -52,6 +53,7 @@ class Worker:
             due_by=time.time() if once else inf,
             unframe=unframer(app.settings, wait=False),
         )
+        self._audit = Audit(app.settings.namespace, self._engine.intake)
         self._done = Done()
         self._orders: SimpleQueue[list[Change] | float] = SimpleQueue()
         claims = Claims(app.settings, self._engine.control, self._engine.intake)
@@ -110,7 +112,7 @@ class Worker:
             on_fresh = self._orders.put if self._claims else None
             follower = control.Follower(settings, "workers", self._orders.put, offset, on_fresh)
             stack.callback(follower.close)
-            self._upkeep = Upkeep(admin, settings, configs, self._claims)
+            self._upkeep = Upkeep(admin, settings, configs, self._audit, self._claims)
             stack.callback(self._upkeep.close)
             self._writer = Writer(settings, self._engine, self._upkeep.topic_is_missing)
             stack.callback(self._writer.close)
@@ -169,6 +171,7 @@ class Worker:
         self._pump(min(wait, glance))
         if engine.watch.needs_steps:
             engine.watch.step(engine.intake.owned(), now)
+        self._audit.reopen()
         member.commit()
         self._upkeep.offer(engine)
 

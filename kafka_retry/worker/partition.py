@@ -24,7 +24,10 @@ class Suspicion(NamedTuple):
 class Partition:
     def __init__(self, topic: str, number: int, delay: float) -> None:
         self.topic, self.number, self.delay = topic, number, delay
+        self.name = topic, number
         self.offsets: Offsets[Job] = Offsets()
+        self.read_until = 0.0  # no record below the offsets' end was appended later
+        self.leader_epoch: int | None = None  # of the last record read
         self.ownership = Ownership.OURS
         self.changed = False  # since the last commit
         self.resume_at: float | None = None  # set while it is paused

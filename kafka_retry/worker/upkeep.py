@@ -1,4 +1,4 @@
-"""Slow chores, on their own thread: trimming, pruning, and measuring the backlog."""
+"""Slow chores, on their own thread: auditing, trimming, pruning, and measuring the backlog."""
 
 import threading
 import time
@@ -17,6 +17,7 @@ from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.observe.metrics import BACKLOG, EXPIRY, OVERDUE_AGE, PARTITIONS
 from kafka_retry.settings import Settings
 from kafka_retry.wire.entries import put, remove
+from kafka_retry.worker.audit import Audit
 from kafka_retry.worker.engine import Engine
 from kafka_retry.worker.prune import FENCE_MARGIN, prune
 from kafka_retry.worker.unique import Claims
@@ -46,9 +47,14 @@ class _View:
 
 class Upkeep:
     def __init__(
-        self, admin: AdminClient, settings: Settings, configs: topics.Configs, claims: Claims | None
+        self,
+        admin: AdminClient,
+        settings: Settings,
+        configs: topics.Configs,
+        audit: Audit,
+        claims: Claims | None,
     ) -> None:
-        self._claims = claims
+        self._audit, self._claims = audit, claims
         self.committed: dict[Name, int] = {}  # acknowledged, and not yet trimmed to
         self._settings = settings
         self._retention = {name: topics.retention_of(config) for name, config in configs.items()}
@@ -82,7 +88,7 @@ class Upkeep:
             self.share_rates(engine)
             self._breakers = engine.lines.open_breakers()[:_REPORTED_BREAKERS]
             views = {
-                (p.topic, p.number): _View(
+                p.name: _View(
                     p.delay,
                     p.offsets.end,
                     len(p.offsets.taken),
@@ -149,10 +155,11 @@ class Upkeep:
     def _trim(self, admin: AdminClient) -> None:
         # Each commit is used once: an old one could cut into a topic that was made anew.
         commits = {name: self.committed.pop(name) for name in list(self.committed)}
+        rewritten = self._audit.check(admin)
         moved = [
             TopicPartition(*name, offset)
             for name, offset in commits.items()
-            if offset != self._trimmed.get(name, 0)
+            if offset != self._trimmed.get(name, 0) and name not in rewritten
         ]
         if not (self._may_trim and moved):
             return

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from tests.faults.work import DELAYS, attempts_of, status_of
 
@@ -61,7 +62,9 @@ def never_lost(seen):
 
 def never_early(seen):
     for after, before, delay in seen.retries():
-        if min(run.at for run in after) < min(run.at for run in before) + delay:
+        # A late result is timed by the broker's clock, and all else by its process's own.
+        clocks = attrgetter("at"), attrgetter("real_at")
+        if all(min(map(clock, after)) < min(map(clock, before)) + delay for clock in clocks):
             yield f"{after} came less than {delay} s after {before}"
 
 

@@ -4,6 +4,7 @@ Those that need no broker are with the rules, the offsets and the calls in tests
 """
 
 import asyncio
+import os
 import signal
 import sys
 import threading
@@ -219,6 +220,36 @@ def test_records_deleted_above_the_commit_are_a_counted_error(live, protocol):
     until(live.settled)
     assert worker.metric("errors_total", kind="records_deleted") == 7
     assert sorted(live.ledger.runs) == [*range(5), *range(12, 20)]
+
+
+@pytest.mark.parametrize("worker_lives", [False, True])
+def test_offsets_that_a_crashed_broker_gives_out_again_are_not_skipped(tmp_path, worker_lives):
+    settings = {"partitions": 1, "trim": False}
+    with (
+        EmbeddedKafka(tmp_path / "kafka") as kafka,
+        Deployment(kafka, "cut", tmp_path, **settings) as live,
+    ):
+        live.send_all("flaky", items(5))
+        (segment,) = tmp_path.glob(f"kafka/*/data/{live.topics.inbox}-0/*.log")
+        size = segment.stat().st_size
+        live.send_all("flaky", ({"item": item} for item in range(5, 10)))
+        worker = live.worker(consumer__session_timeout_ms=120_000)
+        until(live.settled)
+        worker.send_signal(signal.SIGSTOP) if worker_lives else worker.stop()
+        (broker,) = kafka.nodes
+        broker.kill()
+        os.truncate(segment, size)
+        broker.launch()
+        broker.wait_until_ready()
+        del live.admin, live.app
+        live.send_all("flaky", ({"item": item} for item in range(10, 20)))
+        if worker_lives:
+            worker.send_signal(signal.SIGCONT)
+        else:
+            worker = live.worker()
+        until(lambda: len(live.ledger.runs) == 20)
+        ran_once_each(live, 20)
+        assert worker.metric("errors_total", kind="log_truncated") == 1
 
 
 def test_each_piece_of_junk_is_one_dead_letter_and_its_neighbours_run(live):

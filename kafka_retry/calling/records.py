@@ -9,6 +9,7 @@ from pydantic import ConfigDict, TypeAdapter
 from kafka_retry.core.event import FAILED, MAX_KEY_LENGTH, MAX_MESSAGE_LENGTH, Event, clip, new_task
 from kafka_retry.handlers.arguments import Unstorable
 from kafka_retry.handlers.diagnostics import describe
+from kafka_retry.wire.headers import trace_in
 from kafka_retry.wire.ids import derived_id, is_uuid
 
 MAX_RECORD_BYTES = 995_000
@@ -67,7 +68,7 @@ def task_for(name: str, record: KafkaRecord, error: BaseException | str, now: fl
     task = new_task(task_id, name, key, arguments.decode(), now)
     task["kind"], task["raw"] = FAILED, record.value or b""
     task["extra"] = {RAW_IS_RECORD: "null" if record.value is None else "bytes"}
-    task["extra"] |= {h: text for h in ("traceparent", "tracestate") if (text := record.header(h))}
+    task["extra"] |= trace_in(record.header)
     if isinstance(error, BaseException):
         task["error_type"], task["error_message"], task["traceback"] = describe(error)
     else:

@@ -1,11 +1,8 @@
 """The long-running commands: `worker`, `sink` and `relay`."""
 
-import gc
 import os
-import signal
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
@@ -14,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kafka_retry.cli.options import LogLevel, MetricsPort, Target
+from kafka_retry.cli.process import collect_garbage_rarely, observe, stop_on_signal
 from kafka_retry.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from kafka_retry.app import RetryApp
-    from kafka_retry.observe.server import Probes
     from kafka_retry.settings import Settings
 
 _SINK_CATCH_UP = 3.0
@@ -51,7 +48,7 @@ def worker(
     declare_targets(app)
     runner = Worker(app, once=once)
     observe(app.settings, log_level, runner.probes)
-    _collect_garbage_rarely()
+    collect_garbage_rarely()
     sys.setswitchinterval(0.0005)  # or CPU-bound handlers would starve the loop of the GIL
     stop_on_signal(runner.stop, app.settings.drain + sink * _SINK_CATCH_UP)
     catch_up = _SINK_CATCH_UP_ONCE if once else _SINK_CATCH_UP
@@ -73,7 +70,7 @@ def sink(
     settings = target.settings(metrics_port=metrics_port)
     runner = Sink(settings)
     observe(settings, log_level)
-    _collect_garbage_rarely()
+    collect_garbage_rarely()
     stop_on_signal(runner.stop, _SINK_CATCH_UP)
     runner.prepare()
     runner.run()
@@ -93,7 +90,7 @@ def relay(
         raise ConfigError("the relay needs the setting outbox_url")
     runner = Relay(settings, settings.outbox_url)
     observe(settings, log_level)
-    _collect_garbage_rarely()
+    collect_garbage_rarely()
     stop_on_signal(runner.stop, _SINK_CATCH_UP)
     runner.prepare()
     runner.run()
@@ -123,60 +120,6 @@ def load_app(path: str) -> "RetryApp":
     if not isinstance(app := getattr(module, attribute, None), RetryApp):
         raise ConfigError(f"bad app path {path!r}: {module_name} has no RetryApp {attribute!r}")
     return app
-
-
-def stop_on_signal(stop: Callable[[], None], drain: float) -> None:
-    """SIGTERM or Ctrl+C stops cleanly. A second one, or the deadline, ends the process."""
-    from kafka_retry.worker.background import LEAVE_TIMEOUT
-
-    def give_up(*_: object) -> None:
-        os.write(2, b"error: stopped before all was committed; recent attempts may repeat\n")
-        os._exit(1)
-
-    def on_signal(*_: object) -> None:
-        for number in signal.SIGTERM, signal.SIGINT:
-            signal.signal(number, give_up)
-        stop()
-
-    def watch() -> None:
-        # Python's handlers wait for the main thread, which may be stuck in a call to Kafka.
-        while os.read(woken, 1)[0] not in (signal.SIGTERM, signal.SIGINT):
-            pass
-        stop()
-        threading.Event().wait(drain + LEAVE_TIMEOUT)
-        if frame := sys._current_frames().get(threading.main_thread().ident or 0):
-            os.write(2, f"still waiting in:\n{''.join(traceback.format_stack(frame, 4))}".encode())
-        give_up()
-
-    woken, wake = os.pipe()
-    os.set_blocking(wake, False)
-    signal.set_wakeup_fd(wake)
-    os.register_at_fork(after_in_child=_default_signals)
-    for number in signal.SIGTERM, signal.SIGINT:
-        signal.signal(number, on_signal)
-    threading.Thread(target=watch, name="kafka-retry-deadline", daemon=True).start()
-
-
-def _default_signals() -> None:
-    """A signal to a handler's child process must not stop the worker."""
-    signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def _collect_garbage_rarely() -> None:
-    """Tasks come and go in thousands and make no cycles, so frequent collections find nothing."""
-    gc.freeze()
-    gc.set_threshold(20_000)
-
-
-def observe(settings: "Settings", log_level: str, probes: "Probes | None" = None) -> None:
-    from kafka_retry.observe.logs import setup_logging
-    from kafka_retry.observe.server import Probes, serve_metrics
-
-    setup_logging(log_level, settings.log_format)
-    if settings.metrics_port is not None:
-        serve_metrics(settings.metrics_host, settings.metrics_port, probes or Probes())
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from kafka_retry.cli.options import LogLevel, Target
+from kafka_retry.cli.process import observe
 from kafka_retry.core.errors import ConfigError
 
 
@@ -29,7 +30,6 @@ def serve(
         from kafka_retry.web.guard import is_loopback
     except ImportError:
         raise ConfigError("serve needs the `serve` extra installed") from None
-    from kafka_retry.cli.run import observe
     from kafka_retry.observe.logs import log
 
     settings = target.settings()

@@ -6,7 +6,7 @@ from decimal import Decimal
 from itertools import count
 
 from kafka_retry import NotScheduled
-from kafka_retry.cli.run import observe
+from kafka_retry.cli.process import observe
 from kafka_retry.demo.service import app, charge
 
 if __name__ == "__main__":

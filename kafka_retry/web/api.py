@@ -22,6 +22,7 @@ from kafka_retry.operate.submissions import LateResult, Submission, explain
 from kafka_retry.settings import Settings
 from kafka_retry.web import openapi
 from kafka_retry.web.bodies import Refusal, read_body
+from kafka_retry.wire.headers import trace_in
 from kafka_retry.wire.ids import is_uuid
 
 _BATCH = TypeAdapter(Annotated[list[Submission], Field(min_length=1, max_length=openapi.MAX_BATCH)])
@@ -45,11 +46,7 @@ class Api:
         body = await _json_body(request)
         is_batch = body.lstrip().startswith(b"[")
         given = _BATCH.validate_json(body) if is_batch else [Submission.model_validate_json(body)]
-        trace = {
-            h: request.headers[h][:512]
-            for h in ("traceparent", "tracestate")
-            if h in request.headers
-        }
+        trace = trace_in(request.headers.get)
         tasks = []
         for index, submission in enumerate(given):
             try:

@@ -1,11 +1,7 @@
 """The dashboard's routes."""
 
-import json
-import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import partial
 from math import inf
 from typing import Any
@@ -33,6 +29,7 @@ from kafka_retry.web import views
 from kafka_retry.web.actions import ACTIONS, FIELDS, filter_in
 from kafka_retry.web.background import Jobs, Readings
 from kafka_retry.web.bodies import Refusal, read_body
+from kafka_retry.web.formats import TEMPLATE_FILTERS
 from kafka_retry.web.views import Namespace
 from kafka_retry.wire.ids import is_uuid
 
@@ -91,7 +88,7 @@ class Dashboard:
         self.namespaces = {each.namespace: Namespace(each, self._readings) for each in settings}
         loader = PackageLoader("kafka_retry.web")
         self.templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-        self.templates.filters |= _FILTERS
+        self.templates.filters |= TEMPLATE_FILTERS
         for name in self.templates.list_templates():  # so that no request waits for it
             self.templates.get_template(name)
 
@@ -238,34 +235,3 @@ class Dashboard:
             config.set_values(settings, handler, {field: value}, who)
         self._readings.forget()
         return visit.go("/handlers")
-
-
-def _as_datetime(moment: datetime | float) -> datetime:
-    return moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
-
-
-def _utc(moment: datetime | float, shape: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
-    return _as_datetime(moment).strftime(shape)
-
-
-def _relative(moment: datetime | float) -> str:
-    ago = time.time() - _as_datetime(moment).timestamp()
-    if abs(ago) < 1:
-        return "now"
-    return f"{views.roughly(round(ago))} ago" if ago > 0 else f"in {views.roughly(round(-ago))}"
-
-
-def _pretty(arguments: str | None) -> str:
-    with suppress(ValueError, RecursionError):
-        return json.dumps(json.loads(arguments or ""), indent=2, ensure_ascii=False)
-    return arguments or ""
-
-
-_FILTERS: dict[str, Callable[..., Any]] = {
-    "number": "{:,}".format,
-    "roughly": views.roughly,
-    "relative": _relative,
-    "iso": lambda moment: _as_datetime(moment).isoformat(),
-    "utc": _utc,
-    "pretty": _pretty,
-}

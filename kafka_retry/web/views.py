@@ -20,6 +20,7 @@ from kafka_retry.operate.status import Status, status
 from kafka_retry.settings import Settings
 from kafka_retry.web.background import Reading, Readings
 from kafka_retry.web.charts import stacked
+from kafka_retry.web.formats import roughly
 
 T = TypeVar("T")
 
@@ -155,10 +156,3 @@ def handlers(control: Control, seen: list[str]) -> list[dict[str, Any]]:
         pauses = [lane for handler, lane in control.all(PAUSE) if handler == name]
         rows.append({"name": name, "settings": values, "pauses": sorted(pauses)})
     return rows
-
-
-def roughly(seconds: float) -> str:
-    for size, unit in (86400, "d"), (3600, "h"), (60, "min"), (1, "s"):
-        if seconds >= size:
-            return f"{seconds / size:.{int(seconds < 10 * size)}f}".removesuffix(".0") + f" {unit}"
-    return f"{seconds * 1000:.0f} ms"

@@ -3,6 +3,7 @@
 All are text. Times are whole microseconds since the Unix epoch.
 """
 
+from collections.abc import Callable
 from typing import Any, Final
 
 from kafka_retry.core.event import MAX_TIME, Event
@@ -51,6 +52,11 @@ def headers_in(record: Any) -> Headers:
         return dict(record.headers() or ())
     except (UnicodeError, SystemError):  # a name that is not UTF-8, which the client cannot give
         return {}
+
+
+def trace_in(header: Callable[[str], str | None]) -> dict[str, str]:
+    """W3C's trace context, for an event's `extra`."""
+    return {name: text[:512] for name in ("traceparent", "tracestate") if (text := header(name))}
 
 
 def read_text(headers: Headers, name: str) -> str:

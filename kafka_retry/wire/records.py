@@ -2,6 +2,7 @@
 
 import base64
 from dataclasses import dataclass, replace
+from functools import partial
 
 from kafka_retry.core.control import Entry
 from kafka_retry.core.decide import close
@@ -32,10 +33,10 @@ from kafka_retry.wire.headers import (
     identity_of,
     read_text,
     read_time,
+    trace_in,
 )
 from kafka_retry.wire.ids import derived_id, is_uuid
 
-_TRACE = "traceparent", "tracestate"
 _ORIGIN, _RAW_KEY, _RAW_IS_NULL = "origin", "raw.key", "raw.null"
 
 
@@ -79,8 +80,7 @@ def read_task(
     if task["actor"] == CALLER or task["kind"] in (SUBMITTED, FAILED):
         task["created_at"] = read_time(headers, FIRST_APPENDED_AT) or appended_at
         if "traceparent" in headers:
-            trace = {name: read_text(headers, name)[:512] for name in _TRACE if name in headers}
-            task["extra"] = task["extra"] | trace
+            task["extra"] = task["extra"] | trace_in(partial(read_text, headers))
     return task
 
 

@@ -1,4 +1,4 @@
-"""The worker as a member of its consumer group: fetching, pausing, rebalances and commits."""
+"""The worker as a member of its consumer group: fetching, pausing and rebalances."""
 
 import time
 from collections.abc import Callable
@@ -20,12 +20,11 @@ from kafka_retry.kafka import clients
 from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.observe.metrics import ERRORS
 from kafka_retry.settings import Settings
+from kafka_retry.worker.commits import Commits
 from kafka_retry.worker.engine import Engine
-from kafka_retry.worker.partition import Job, Partition
+from kafka_retry.worker.partition import Partition
 
 _BATCH = 500
-_COMMIT_INTERVAL = 0.5
-_RECOMMIT_INTERVAL = 600.0  # quiet partitions too, since commits expire
 _REVOKE_WAIT = 2.0
 _SPARE_AFTER = 15.0  # three of the newer protocol's heartbeats
 
@@ -38,16 +37,13 @@ class Member:
         settings: Settings,
         engine: Engine,
         pump: Callable[[float], None],
-        committed: dict[tuple[str, int], int],
+        commits: Commits,
     ) -> None:
-        """`pump` moves attempts and writes along for up to the given time, without reading.
-
-        `committed` is kept up to date with the commits that the broker has acknowledged.
-        """
+        """`pump` moves attempts and writes along for up to the given time, without reading."""
         # The newer protocol tells a spare member nothing, not even that it has joined.
         spare_at = time.monotonic() + _SPARE_AFTER
         self._joined_at = spare_at if clients.uses_newer_protocol(settings) else inf
-        self._committed = committed
+        self._commits = commits
         self._engine, self._intake, self._pump = engine, engine.intake, pump
         self._incremental = clients.rebalances_incrementally(settings)
         self._errors = partial(ERRORS.labels, settings.namespace)
@@ -56,15 +52,11 @@ class Member:
         self.rebalanced = False
         self._failure: Exception | None = None
         self._revoke_wait = _REVOKE_WAIT
-        self._committing = False
-        self._last_succeeded = True
-        self._naming: list[Job] = []  # what the commit in flight clears to start
-        self._commit_at = self._recommit_at = 0.0
         tuning = {
             "enable.partition.eof": True,
             "auto.offset.reset": "error",  # so that skipped records are noticed
             "topic.metadata.refresh.interval.ms": 10_000,  # new tiers and partitions
-            "on_commit": self._on_commit,
+            "on_commit": commits.on_answer,
         }
         self._consumer = clients.consumer(settings, "workers", tuning)
         self._consumer.subscribe(
@@ -110,19 +102,7 @@ class Member:
                 self._intake.pause(partition, now + 0.1)
 
     def commit(self) -> None:
-        """Commit in the background, now and then, and one request at a time."""
-        now = time.monotonic()
-        if self._committing and now < self._commit_at + clients.REQUEST_TIMEOUT:
-            return
-        if now < self._commit_at and not (self._engine.watch.awaiting and self._last_succeeded):
-            return
-        everything = now >= self._recommit_at
-        if everything:
-            self._recommit_at = now + _RECOMMIT_INTERVAL
-        self._commit_at = now + _COMMIT_INTERVAL
-        if offsets := self._offsets([p for p in self._intake.owned() if p.changed or everything]):
-            self._committing, self._naming = True, list(self._engine.watch.awaiting)
-            self._consumer.commit(offsets=offsets, asynchronous=True)
+        self._commits.send_if_due(self._consumer)
 
     def leave(self) -> None:
         self._revoke_wait = 0.0  # the drain is over
@@ -204,7 +184,8 @@ class Member:
             for tp in self._read_commits(assigned)
         }
         partitions = self._engine.handover.assign(commits, time.time())
-        self._commit_now(partitions, leaving=False)  # so that a death from here on is counted
+        # So that a death from here on is counted.
+        self._commits.send_and_wait(self._consumer, partitions, leaving=False)
         self._start_reading(partitions)
         self._joined_at = -inf
         log.info("working on %d partitions", len(self._intake.owned()))
@@ -234,16 +215,7 @@ class Member:
             partition.is_working(started_after=began - _REVOKE_WAIT) for partition in partitions
         ):
             self._pump(0.005)
-        self._commit_now(partitions, leaving=True)
-
-    def _commit_now(self, partitions: list[Partition], leaving: bool) -> None:
-        try:
-            if offsets := self._offsets(partitions, leaving):
-                self._note_answers(self._consumer.commit(offsets=offsets, asynchronous=False))
-        except KafkaException as error:
-            log.warning("cannot commit, so attempts may repeat: %s", clients.describe(error))
-            for partition in partitions:
-                partition.changed = True
+        self._commits.send_and_wait(self._consumer, partitions, leaving=True)
 
     def _on_lost(self, lost: list[TopicPartition]) -> None:
         log.warning("the group has dropped this worker, which will rejoin")
@@ -256,33 +228,6 @@ class Member:
         if not self._incremental:
             self._joined_at = inf
         return partitions
-
-    def _offsets(self, partitions: list[Partition], leaving: bool = False) -> list[TopicPartition]:
-        offsets = []
-        for partition in partitions:
-            commit = self._engine.handover.commit(partition, leaving, time.time())
-            if commit.dropped:
-                self._errors("commit_overflow").inc()
-            offsets.append(TopicPartition(*partition.name, commit.offset, commit.metadata))
-        return offsets
-
-    def _on_commit(self, error: KafkaError | None, offsets: list[TopicPartition]) -> None:
-        self._committing = False
-        self._last_succeeded = self._note_answers(offsets, error)
-        if self._last_succeeded:
-            self._engine.watch.committed(self._naming)
-        self._naming = []
-        if error and error.code() != KafkaError.REBALANCE_IN_PROGRESS:
-            self._log.warning("a commit failed, and will be retried: %s", error.str())
-
-    def _note_answers(self, offsets: list[TopicPartition], error: KafkaError | None = None) -> bool:
-        """True if every partition's commit succeeded."""
-        for tp in offsets:
-            if not (error or tp.error):
-                self._committed[tp.topic, tp.partition] = tp.offset
-            elif partition := self._intake.partitions.get((tp.topic, tp.partition)):
-                partition.changed = True
-        return not (error or any(tp.error for tp in offsets))
 
 
 def _is_trouble(message: Message) -> bool:

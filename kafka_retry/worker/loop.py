@@ -19,6 +19,7 @@ from kafka_retry.wire.entries import Change, put, remove
 from kafka_retry.wire.records import Write
 from kafka_retry.worker.attempts import Services
 from kafka_retry.worker.audit import Audit
+from kafka_retry.worker.commits import Commits
 from kafka_retry.worker.engine import Engine
 from kafka_retry.worker.executors import Coroutines, Done, Threads
 from kafka_retry.worker.group import Member
@@ -119,7 +120,8 @@ class Worker:
             self._writer.announce([control.group_claim(settings, host()), *self._declarations()])
         stack.callback(self._threads.close)
         stack.callback(self._coroutines.close)
-        self._member = Member(settings, self._engine, self._pump, self._upkeep.committed)
+        commits = Commits(settings.namespace, engine, self._upkeep.committed)
+        self._member = Member(settings, engine, self._pump, commits)
         stack.callback(self._member.leave)
 
     def _declarations(self) -> Iterator[Write]:

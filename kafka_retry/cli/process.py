@@ -1,0 +1,68 @@
+"""What a long-running command does to its process: signals, garbage, logs and metrics."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kafka_retry.observe.server import Probes
+    from kafka_retry.settings import Settings
+
+
+def stop_on_signal(stop: Callable[[], None], drain: float) -> None:
+    """SIGTERM or Ctrl+C stops cleanly. A second one, or the deadline, ends the process."""
+    from kafka_retry.worker.background import LEAVE_TIMEOUT
+
+    def give_up(*_: object) -> None:
+        os.write(2, b"error: stopped before all was committed; recent attempts may repeat\n")
+        os._exit(1)
+
+    def on_signal(*_: object) -> None:
+        for number in signal.SIGTERM, signal.SIGINT:
+            signal.signal(number, give_up)
+        stop()
+
+    def watch() -> None:
+        # Python's handlers wait for the main thread, which may be stuck in a call to Kafka.
+        while os.read(woken, 1)[0] not in (signal.SIGTERM, signal.SIGINT):
+            pass
+        stop()
+        threading.Event().wait(drain + LEAVE_TIMEOUT)
+        if frame := sys._current_frames().get(threading.main_thread().ident or 0):
+            os.write(2, f"still waiting in:\n{''.join(traceback.format_stack(frame, 4))}".encode())
+        give_up()
+
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake)
+    os.register_at_fork(after_in_child=_default_signals)
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, on_signal)
+    threading.Thread(target=watch, name="kafka-retry-deadline", daemon=True).start()
+
+
+def _default_signals() -> None:
+    """A signal to a handler's child process must not stop the worker."""
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def collect_garbage_rarely() -> None:
+    """Tasks come and go in thousands and make no cycles, so frequent collections find nothing."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
+def observe(settings: "Settings", log_level: str, probes: "Probes | None" = None) -> None:
+    from kafka_retry.observe.logs import setup_logging
+    from kafka_retry.observe.server import Probes, serve_metrics
+
+    setup_logging(log_level, settings.log_format)
+    if settings.metrics_port is not None:
+        serve_metrics(settings.metrics_host, settings.metrics_port, probes or Probes())

@@ -93,7 +93,6 @@ class MemoryDriver:
         """One batch from each topic, and the timers. True if there was anything to read."""
         engine, intake = self.engine, self.engine.intake
         intake.to_pause.clear()
-        intake.checkpoints.clear()
         orders = self._topics.logs[self._control][self._obeyed :]
         self._obeyed += len(orders)
         if changes := [c for o in orders if (c := read_entry(o.key(), o.value(), o.appended_at))]:

@@ -1,6 +1,7 @@
 """Sending commits, and taking in the broker's answers."""
 
 import time
+from typing import NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
@@ -9,16 +10,22 @@ from kafka_retry.kafka.groups import Name
 from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.observe.metrics import ERRORS
 from kafka_retry.worker.engine import Engine
-from kafka_retry.worker.partition import Job, Partition
+from kafka_retry.worker.partition import Checkpoint, Job, Partition
 
 _INTERVAL = 0.5
 _RECOMMIT_INTERVAL = 600.0  # quiet partitions too, since commits expire
 
 
+class Committed(NamedTuple):
+    offset: int
+    checkpoints: list[Checkpoint]  # as they stood, to audit before anything is deleted
+
+
 class Commits:
-    def __init__(self, namespace: str, engine: Engine, acknowledged: dict[Name, int]) -> None:
+    def __init__(self, namespace: str, engine: Engine, acknowledged: dict[Name, Committed]) -> None:
         """`acknowledged` is kept up to date with the commits that the broker has."""
         self._namespace, self._engine, self._acknowledged = namespace, engine, acknowledged
+        self._sent: dict[Name, Committed] = {}
         self._in_flight = False
         self._last_succeeded = True
         self._naming: list[Job] = []  # what the commit in flight clears to start
@@ -65,6 +72,7 @@ class Commits:
             commit = self._engine.handover.commit(partition, leaving, time.time())
             if commit.dropped:
                 ERRORS.labels(self._namespace, "commit_overflow").inc()
+            self._sent[partition.name] = Committed(commit.offset, partition.checkpoints())
             offsets.append(TopicPartition(*partition.name, commit.offset, commit.metadata))
         return offsets
 
@@ -72,7 +80,8 @@ class Commits:
         """True if every partition's commit succeeded."""
         for tp in answers:
             if not (error or tp.error):
-                self._acknowledged[tp.topic, tp.partition] = tp.offset
+                if (sent := self._sent[tp.topic, tp.partition]).offset == tp.offset:
+                    self._acknowledged[tp.topic, tp.partition] = sent
             elif partition := self._engine.intake.partitions.get((tp.topic, tp.partition)):
                 partition.changed = True
         return not (error or any(tp.error for tp in answers))

@@ -26,7 +26,6 @@ from kafka_retry.worker.partition import Partition
 
 _BATCH = 500
 _REVOKE_WAIT = 2.0
-_SPARE_AFTER = 15.0  # three of the newer protocol's heartbeats
 
 Callback = Callable[[list[TopicPartition]], None]
 
@@ -38,10 +37,11 @@ class Member:
         engine: Engine,
         pump: Callable[[float], None],
         commits: Commits,
+        spare_after: float,
     ) -> None:
         """`pump` moves attempts and writes along for up to the given time, without reading."""
         # The newer protocol tells a spare member nothing, not even that it has joined.
-        spare_at = time.monotonic() + _SPARE_AFTER
+        spare_at = time.monotonic() + spare_after
         self._joined_at = spare_at if clients.uses_newer_protocol(settings) else inf
         self._commits = commits
         self._engine, self._intake, self._pump = engine, engine.intake, pump

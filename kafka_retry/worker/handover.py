@@ -1,20 +1,29 @@
 """A commit's metadata: all that one owner of a partition tells the next.
 
 Its parts, between slashes, are the settled offsets; the poison watch's note; the time up to which
-records may have run without a trace, which only an owner that is leaving knows; and the latest
-append time that was read, in milliseconds.
+records may have run without a trace, which only an owner that is leaving knows; and the audit's
+checkpoints, in milliseconds.
 """
 
+import re
 from dataclasses import replace
 
 from kafka_retry.core.offsets import Commit
 from kafka_retry.worker.intake import Intake
-from kafka_retry.worker.partition import Partition
+from kafka_retry.worker.partition import Checkpoint, Partition
 from kafka_retry.worker.poison import Watch
 
 
 def settled_part(commit: Commit) -> Commit:
     return Commit(commit.offset, commit.metadata.partition("/")[0])
+
+
+def _inherit_checkpoints(partition: Partition, text: str) -> None:
+    pairs = re.findall(r"([0-9]{1,19}):([0-9]{1,15})", text)
+    theirs = [Checkpoint(int(end), int(millis) / 1000) for end, millis in pairs]
+    partition.unaudited += theirs
+    partition.read_until = max([partition.read_until, *(each.read_until for each in theirs)])
+    partition.suspect_rewrite()
 
 
 class Handover:
@@ -27,10 +36,8 @@ class Handover:
         returning = set(self._intake.partitions.values())
         partitions = self._intake.assign({name: settled_part(c) for name, c in commits.items()})
         for partition, commit in zip(partitions, commits.values(), strict=True):
-            _, note, doubt, read_until, *_ = f"{commit.metadata}///".split("/")
-            if read_until.isdecimal():
-                partition.read_until = max(partition.read_until, float(read_until) / 1000)
-            self._intake.ask_for_audit(partition)
+            _, note, doubt, checkpoints, *_ = f"{commit.metadata}///".split("/")
+            _inherit_checkpoints(partition, checkpoints)
             if partition not in returning:  # if it is, its last owner is alive: it is us
                 self._watch.inherit(partition, note, now)
             if doubt.isdecimal():
@@ -45,8 +52,8 @@ class Handover:
         if leaving and (commit.dropped or partition.offsets.taken):
             self.doubt(partition, now)
         doubt = f"{partition.doubt_until:.0f}" if leaving else ""
-        read_until = f"{1000 * partition.read_until:.0f}"
-        parts = commit.metadata, self._watch.note(partition, leaving), doubt, read_until
+        checkpoints = ",".join(f"{end}:{1000 * at:.0f}" for end, at in partition.checkpoints())
+        parts = commit.metadata, self._watch.note(partition, leaving), doubt, checkpoints
         return replace(commit, metadata="/".join(parts))
 
     def doubt(self, partition: Partition, now: float) -> None:

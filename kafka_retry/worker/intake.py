@@ -1,11 +1,11 @@
 """Reading tiers: which records to take now, when to pause and resume, and the last-second timer."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from kafka_retry.core.durations import MAX_DELAY
 from kafka_retry.core.offsets import Commit
@@ -31,18 +31,11 @@ class Record(Protocol):
     def headers(self) -> Any: ...
 
 
-class Checkpoint(NamedTuple):
-    partition: Partition
-    end: int
-    read_until: float
-
-
 class Intake:
     def __init__(self, topics: Topics) -> None:
         self.partitions: dict[tuple[str, int], Partition] = {}
         self.skew = 0.0  # how far the broker's clock is ahead of ours
         self.to_pause: list[Partition] = []  # for the driver to carry out
-        self.checkpoints: deque[Checkpoint] = deque()  # for its audit
         self._topics = topics
         self._paused: set[Partition] = set()
         self._timers: list[tuple[float, int, Job]] = []
@@ -79,6 +72,9 @@ class Intake:
         for record in records:
             if not (partition := self.reading(record)):
                 continue
+            if (epoch := record.leader_epoch()) != partition.leader_epoch:
+                partition.leader_epoch = epoch
+                partition.suspect_rewrite()
             headers = headers_in(record)
             appended_at = record.timestamp()[1] / 1000
             wake_at = read_time(headers, WAKE_AT if WAKE_AT in headers else DUE_AT) or now
@@ -95,9 +91,6 @@ class Intake:
                 partition.head_appended_at = appended_at
                 self.pause(partition, ready_at - READ_AHEAD / 2)
                 continue
-            if (epoch := record.leader_epoch()) != partition.leader_epoch:
-                partition.leader_epoch = epoch
-                self.ask_for_audit(partition)
             if appended_at > partition.read_until:
                 partition.read_until = appended_at
             if not offsets.wants(offset):
@@ -123,11 +116,6 @@ class Intake:
             return partition
         return None
 
-    def ask_for_audit(self, partition: Partition) -> None:
-        if partition.read_until:
-            end = partition.offsets.end
-            self.checkpoints.append(Checkpoint(partition, end, partition.read_until))
-
     def reopen(self, partition: Partition, offsets: Iterable[int]) -> None:
         partition.offsets.reopen(offsets)
         partition.changed = True
@@ -136,6 +124,7 @@ class Intake:
     def reached_end(self, record: Record, now: float) -> None:
         if partition := self.reading(record):
             if record.offset() > partition.offsets.end:  # past a transaction's marker
+                partition.suspect_rewrite()
                 partition.read_until = max(partition.read_until, now + self.skew + 1)
             before = partition.offsets.position
             partition.offsets.skip_to(record.offset())

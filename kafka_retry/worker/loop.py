@@ -33,6 +33,8 @@ _SHORTEST_GLANCE, _LONGEST_GLANCE = 0.001, 0.02
 _IDLE_WAIT = 0.1
 _LAST_WRITES = 2.0  # after the drain, so that what has finished is not repeated
 _STALL = 5.0  # after which the group may have given our partitions to another worker
+# Under the newer group protocol: three heartbeats, and longer than a dead member's session.
+_SPARE_AFTER, _SPARE_ONCE_AFTER = 15.0, 60.0
 _SWEEP_INTERVAL = 0.05
 _POLL_INTERVAL = 0.25  # even with no room, to stay in the group
 
@@ -120,8 +122,9 @@ class Worker:
             self._writer.announce([control.group_claim(settings, host()), *self._declarations()])
         stack.callback(self._threads.close)
         stack.callback(self._coroutines.close)
+        spare_after = _SPARE_ONCE_AFTER if self._once else _SPARE_AFTER
         commits = Commits(settings.namespace, engine, self._upkeep.committed)
-        self._member = Member(settings, engine, self._pump, commits)
+        self._member = Member(settings, engine, self._pump, commits, spare_after)
         stack.callback(self._member.leave)
 
     def _declarations(self) -> Iterator[Write]:
@@ -136,7 +139,8 @@ class Worker:
     def _finished(self) -> bool:
         engine = self._engine
         if self._stop_by == inf:
-            return self._once and self._member.joined and engine.all_due_done()
+            joined = self._once and self._member.joined
+            return joined and engine.all_due_done() and not self._audit.ask()
         # What ends in the middle of a rebalance can be committed only after it.
         uncommitted = not self._member.joined and any(
             p.changed for p in engine.intake.partitions.values()
@@ -173,9 +177,9 @@ class Worker:
         self._pump(min(wait, glance))
         if engine.watch.needs_steps:
             engine.watch.step(engine.intake.owned(), now)
-        self._audit.reopen()
+        self._audit.apply(now)
         member.commit()
-        self._upkeep.offer(engine)
+        self._upkeep.offer(engine, in_a_hurry=self._once and bool(self._audit.ask()))
 
     def _pump(self, wait: float) -> None:
         """Start what is due, wait a little for attempts to end, and write what follows."""

@@ -8,6 +8,7 @@ from kafka_retry.core.offsets import Offsets
 from kafka_retry.wire.headers import Headers
 
 JOB_OVERHEAD = 1000  # bytes of the objects around a record
+_MOST_UNAUDITED = 4
 
 
 class Ownership(Enum):
@@ -21,13 +22,21 @@ class Suspicion(NamedTuple):
     trials: int  # those of them at which it was running alone
 
 
+class Checkpoint(NamedTuple):
+    """Unless the log has been rewritten, no record below `end` was appended after `read_until`."""
+
+    end: int
+    read_until: float
+
+
 class Partition:
     def __init__(self, topic: str, number: int, delay: float) -> None:
         self.topic, self.number, self.delay = topic, number, delay
         self.name = topic, number
         self.offsets: Offsets[Job] = Offsets()
-        self.read_until = 0.0  # no record below the offsets' end was appended later
+        self.read_until = 0.0  # the latest append time
         self.leader_epoch: int | None = None  # of the last record read
+        self.unaudited: list[Checkpoint] = []
         self.ownership = Ownership.OURS
         self.changed = False  # since the last commit
         self.resume_at: float | None = None  # set while it is paused
@@ -36,6 +45,15 @@ class Partition:
         self.doubt_until = 0.0  # records appended by then may have run without a trace
         self.deaths = 0  # of its owners, in a row
         self.suspects: dict[int, Suspicion] = {}  # by offset
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """Those not audited yet, and the present one."""
+        present = [Checkpoint(self.offsets.end, self.read_until)] if self.read_until else []
+        return list(dict.fromkeys(self.unaudited + present))
+
+    def suspect_rewrite(self) -> None:
+        """Keep the present checkpoint, since reading on would cover up what it can show."""
+        self.unaudited = self.checkpoints()[:_MOST_UNAUDITED]
 
     def oldest_appended_at(self) -> float | None:
         """When the oldest unsettled record that we have seen was appended."""

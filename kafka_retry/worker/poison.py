@@ -19,7 +19,7 @@ _TRIALS_TO_CONVICT = 2
 _SURVIVAL = 30.0  # after which the deaths are forgotten
 _NAMED_A_LINE = 16
 _FIRST_TRIAL = 1.0  # how long others wait for a suspect; four times as long after each death
-_MAX_NOTE = 1000
+_MAX_NOTE = 800
 _NOTE = re.compile(r"[0-9]{1,9}(,[0-9]{1,19}:[0-9]{1,9}:[0-9]{1,9})*")
 
 

@@ -4,6 +4,7 @@ import threading
 import time
 from dataclasses import dataclass
 from queue import SimpleQueue
+from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
@@ -17,7 +18,8 @@ from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.observe.metrics import BACKLOG, EXPIRY, OVERDUE_AGE, PARTITIONS
 from kafka_retry.settings import Settings
 from kafka_retry.wire.entries import put, remove
-from kafka_retry.worker.audit import Audit
+from kafka_retry.worker.audit import Audit, Questions, find_unseen
+from kafka_retry.worker.commits import Committed
 from kafka_retry.worker.engine import Engine
 from kafka_retry.worker.prune import FENCE_MARGIN, prune
 from kafka_retry.worker.unique import Claims
@@ -45,6 +47,12 @@ class _View:
     oldest_appended_at: float | None
 
 
+class _Work(NamedTuple):
+    views: dict[Name, _View]
+    broker_now: float
+    questions: Questions
+
+
 class Upkeep:
     def __init__(
         self,
@@ -55,7 +63,7 @@ class Upkeep:
         claims: Claims | None,
     ) -> None:
         self._audit, self._claims = audit, claims
-        self.committed: dict[Name, int] = {}  # acknowledged, and not yet trimmed to
+        self.committed: dict[Name, Committed] = {}  # acknowledged, and not yet trimmed to
         self._settings = settings
         self._retention = {name: topics.retention_of(config) for name, config in configs.items()}
         self._may_trim = settings.trim
@@ -69,7 +77,7 @@ class Upkeep:
         self._reported: list[tuple[str, str]] = []
         self._next_at = self._report_at = 0.0
         self._recount_at = self._prune_at = time.monotonic() + _SLOW_INTERVAL
-        self._views: SimpleQueue[tuple[dict[Name, _View], float] | None] = SimpleQueue()
+        self._work: SimpleQueue[_Work | None] = SimpleQueue()
         self._log = Throttled(60)
         self._thread = threading.Thread(target=self._serve, name="kafka-retry-upkeep", daemon=True)
         self._thread.start()
@@ -81,9 +89,9 @@ class Upkeep:
             self._rate_share = share
             engine.lines.retune(rate_share=share)
 
-    def offer(self, engine: Engine) -> None:
+    def offer(self, engine: Engine, in_a_hurry: bool) -> None:
         """Called by the loop on every turn; now and then it takes a copy of what it needs."""
-        if (now := time.monotonic()) >= self._next_at and self._views.empty():
+        if ((now := time.monotonic()) >= self._next_at or in_a_hurry) and self._work.empty():
             self._next_at, wall = now + _INTERVAL, time.time()
             self.share_rates(engine)
             self._breakers = engine.lines.open_breakers()[:_REPORTED_BREAKERS]
@@ -98,14 +106,14 @@ class Upkeep:
                 )
                 for p in engine.intake.owned()
             }
-            self._views.put((views, wall + engine.intake.skew))
+            self._work.put(_Work(views, wall + engine.intake.skew, self._audit.ask()))
 
     def topic_is_missing(self) -> None:
         self._topic_missing = True
 
     def close(self) -> None:
         """Trim once more, or a worker that only ever runs briefly never would."""
-        self._views.put(None)
+        self._work.put(None)
         self._thread.join(2)
         self._closing = True
 
@@ -114,23 +122,24 @@ class Upkeep:
         while not self._closing:
             try:
                 with clients.admin(self._settings) as admin:
-                    while self._do_chores(admin, self._views.get()):
+                    while self._do_chores(admin, self._work.get()):
                         pass
             except Exception as error:
                 self._log.warning("upkeep failed for now: %s", clients.describe(error))
                 time.sleep(_INTERVAL / 2)
 
-    def _do_chores(self, admin: AdminClient, work: tuple[dict[Name, _View], float] | None) -> bool:
+    def _do_chores(self, admin: AdminClient, work: _Work | None) -> bool:
         self._closing = not work
         admin.poll(0)
         if self._topic_missing:
             self._topic_missing = False
             topics.create_missing(admin, self._settings)
-        self._trim(admin)
         self._report_breakers(self._breakers if work else [])
+        self._audit.answer(admin, work.questions if work else {})
+        self._trim(admin)
         if work:
-            self._measure(admin, *work)
-            self._do_rare_chores(admin, *work)
+            self._measure(admin, work.views, work.broker_now)
+            self._do_rare_chores(admin, work.views, work.broker_now)
         return not self._closing
 
     def _count_partitions(self, admin: AdminClient) -> int:
@@ -155,13 +164,13 @@ class Upkeep:
     def _trim(self, admin: AdminClient) -> None:
         # Each commit is used once: an old one could cut into a topic that was made anew.
         commits = {name: self.committed.pop(name) for name in list(self.committed)}
-        rewritten = self._audit.check(admin)
-        moved = [
-            TopicPartition(*name, offset)
-            for name, offset in commits.items()
-            if offset != self._trimmed.get(name, 0) and name not in rewritten
-        ]
-        if not (self._may_trim and moved):
+        commits = {n: c for n, c in commits.items() if c.offset != self._trimmed.get(n, 0)}
+        if not self._may_trim:
+            return
+        unseen = find_unseen(admin, {name: each.checkpoints for name, each in commits.items()})
+        if not (
+            moved := [TopicPartition(*n, c.offset) for n, c in commits.items() if n not in unseen]
+        ):
             return
         answers = admin.delete_records(moved, request_timeout=clients.REQUEST_TIMEOUT)
         for tp, answer in answers.items():

@@ -20,6 +20,8 @@ from kafka_retry.embedded import EmbeddedKafka
 from kafka_retry.kafka import clients
 from kafka_retry.wire.codec import encode
 from kafka_retry.wire.ids import new_id
+from kafka_retry.worker import loop
+from kafka_retry.worker.audit import Audit
 from tests.support.deployment import SERVICE, Deployment
 from tests.support.waiting import until
 
@@ -200,11 +202,13 @@ def test_a_hung_task_does_not_make_finished_ones_run_again_when_offsets_are_dele
     assert live.ledger.count() == 22
 
 
-def test_a_spare_worker_under_the_newer_protocol_finishes_its_one_round(live):
-    live.given |= {"partitions": 1, "consumer__group_protocol": "consumer"}
-    live.worker(consumer__group_instance_id="a").joined()
-    spare = live.cli("worker", SERVICE, "--once", consumer__group_instance_id="b")
-    assert spare.stdout == "Attempts made: 0\n"
+def test_a_spare_worker_under_the_newer_protocol_finishes_its_one_round(live, monkeypatch):
+    monkeypatch.setattr(loop, "_SPARE_ONCE_AFTER", 1)
+    live.given["partitions"] = 1
+    live.worker(consumer__group_protocol="consumer", consumer__group_instance_id="a").joined()
+    spare = live.new_app(consumer={"group.protocol": "consumer", "group.instance.id": "b"})
+    spare.retry("flaky")(lambda item: None)
+    assert spare.run_due() == 0
 
 
 @pytest.mark.parametrize("protocol", ["classic", "consumer"])
@@ -222,8 +226,10 @@ def test_records_deleted_above_the_commit_are_a_counted_error(live, protocol):
     assert sorted(live.ledger.runs) == [*range(5), *range(12, 20)]
 
 
-@pytest.mark.parametrize("worker_lives", [False, True])
-def test_offsets_that_a_crashed_broker_gives_out_again_are_not_skipped(tmp_path, worker_lives):
+@pytest.mark.parametrize("afterwards", ["the same worker", "a new worker", "one that cannot ask"])
+def test_offsets_that_a_crashed_broker_gives_out_again_are_not_skipped(
+    tmp_path, monkeypatch, afterwards
+):
     settings = {"partitions": 1, "trim": False}
     with (
         EmbeddedKafka(tmp_path / "kafka") as kafka,
@@ -235,6 +241,7 @@ def test_offsets_that_a_crashed_broker_gives_out_again_are_not_skipped(tmp_path,
         live.send_all("flaky", ({"item": item} for item in range(5, 10)))
         worker = live.worker(consumer__session_timeout_ms=120_000)
         until(live.settled)
+        worker_lives = afterwards == "the same worker"
         worker.send_signal(signal.SIGSTOP) if worker_lives else worker.stop()
         (broker,) = kafka.nodes
         broker.kill()
@@ -243,6 +250,14 @@ def test_offsets_that_a_crashed_broker_gives_out_again_are_not_skipped(tmp_path,
         broker.wait_until_ready()
         del live.admin, live.app
         live.send_all("flaky", ({"item": item} for item in range(10, 20)))
+        if afterwards == "one that cannot ask":  # it reads on, commits, trims and leaves
+            monkeypatch.setattr(Audit, "answer", lambda *_: None)
+            app, ran = live.new_app(trim=True), []
+            app.retry("flaky")(lambda item: ran.append(item))
+            with app.worker():
+                until(live.settled)
+            assert sorted(ran) == list(range(15, 20))
+            live.send_all("flaky", ({"item": item} for item in ran))
         if worker_lives:
             worker.send_signal(signal.SIGCONT)
         else:

@@ -16,7 +16,7 @@ parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--faults", type=int, default=100)
 parser.add_argument("--tasks", type=int, default=1_000_000, help="at least this many")
 parser.add_argument(
-    "--per-second", type=int, default=300, help="no more than the machine keeps up with"
+    "--per-second", type=int, default=700, help="no more than the machine keeps up with"
 )
 parser.add_argument("--kafka", dest="version", choices=["4.4.0", "3.9.1"], default="4.4.0")
 parser.add_argument("--protocol", choices=["classic", "consumer"], default="classic")

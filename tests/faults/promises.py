@@ -2,12 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from operator import attrgetter
 
 from tests.faults.work import DELAYS, attempts_of, status_of
 
 _PROMPT = 5.0  # seconds late, with no fault to blame
 _COMMIT_GAP = 2.0  # before a crash; a second is promised, on a machine that is not overloaded
+_LEASED = "ahead", "late"
 _MEMORY_MIB = 300
 _WRITES_A_RUN = 4
 
@@ -61,10 +61,14 @@ def never_lost(seen):
 
 
 def never_early(seen):
+    skews = [fault for fault in seen.faults if fault.name == "skew_clocks"]
     for after, before, delay in seen.retries():
-        # A late result is timed by the broker's clock, and all else by its process's own.
-        clocks = attrgetter("at"), attrgetter("real_at")
-        if all(min(map(clock, after)) < min(map(clock, before)) + delay for clock in clocks):
+        # A leased attempt is ended by a worker that the ledger does not name, on its own clock.
+        if before[0].handler in _LEASED and seen.disturbed(
+            before[0].real_at, after[0].real_at, skews
+        ):
+            continue
+        if min(run.at for run in after) < min(run.at for run in before) + delay:
             yield f"{after} came less than {delay} s after {before}"
 
 
@@ -84,7 +88,9 @@ def rarely_twice(seen):
     # Whatever is not trimmed yet runs again: all that follows a partition's oldest open record.
     deletions = [fault for fault in unclean if fault.name == "delete_offsets"]
     for run, again in seen.repeats():
-        crashed = seen.disturbed(run.real_at, run.real_at + _COMMIT_GAP, unclean)
+        # A crash can also duplicate a record's move between tiers, before either copy runs.
+        waiting_since = min(r.real_at for r in seen.runs[run.item] if r.number >= run.number - 1)
+        crashed = seen.disturbed(waiting_since, run.real_at + _COMMIT_GAP, unclean)
         if not (crashed or seen.disturbed(run.real_at, again.real_at, deletions)):
             yield f"{run} was repeated, with no crash to blame"
 

@@ -1,7 +1,6 @@
 """One seeded run on three brokers and PostgreSQL, and its figures."""
 
 import time
-from bisect import bisect
 from collections import Counter
 from random import Random
 
@@ -51,7 +50,7 @@ def figures(seen):
         "repeated runs": runs - distinct,
         "tasks repeated, by the nearest fault": dict(_repeats_by_fault(seen)),
         "seconds from a worker's kill to its tasks running elsewhere": sorted(_takeovers(seen)),
-        "seconds late at worst, by the nearest fault": _worst_lateness(seen),
+        "seconds that retries were late": _lateness(seen),
         "peak worker memory, MiB": round(seen.peak_memory),
     }
 
@@ -64,15 +63,12 @@ def _repeats_by_fault(seen):
     )
 
 
-def _worst_lateness(seen):
-    """Of retries, by the last fault to begin before they ran. Wrong clocks are left out."""
-    beginnings, worst = [fault.began for fault in seen.faults], Counter()
-    for (run, *_), (previous, *_), delay in seen.retries():
-        if abs(previous.at - previous.real_at) < 1 and abs(run.at - run.real_at) < 1:
-            count = bisect(beginnings, run.real_at)
-            name = seen.faults[count - 1].name if count else "none"
-            worst[name] = max(worst[name], round(run.real_at - previous.real_at - delay, 1))
-    return dict(worst.most_common())
+def _lateness(seen):
+    late = sorted(
+        round(run.real_at - previous.real_at - delay, 3)
+        for (run, *_), (previous, *_), delay in seen.retries()
+    )
+    return {"p50": late[len(late) // 2], "p99": late[len(late) * 99 // 100], "most": late[-1]}
 
 
 def _takeovers(seen):

@@ -4,6 +4,7 @@ import os
 import time
 from collections import defaultdict
 from functools import cache
+from sys import intern
 from typing import NamedTuple
 
 from kafka_retry import current_attempt
@@ -16,6 +17,7 @@ class Run(NamedTuple):
     real_at: float
     pid: int
     task_id: str
+    handler: str
 
 
 def set_clock_from_environment():
@@ -33,7 +35,7 @@ def note_run(item):
     """Called by a handler as it starts. One write, so it survives SIGKILL whole or not at all."""
     attempt = current_attempt()
     times = f"{time.time()} {time.time_ns() / 1e9}"
-    line = f"{item} {attempt.number} {times} {os.getpid()} {attempt.task_id}\n"
+    line = f"{item} {attempt.number} {times} {os.getpid()} {attempt.task_id} {attempt.handler}\n"
     os.write(_file(), line.encode())
     return attempt.number
 
@@ -54,9 +56,11 @@ class Ledger:
         text = text[: text.rfind(b"\n") + 1]
         self._read += len(text)
         for line in text.decode().splitlines():
-            item, number, at, real_at, pid, task_id = line.split()
+            item, number, at, real_at, pid, *names = line.split()
             self._runs[int(item)].append(
-                Run(int(item), int(number), float(at), float(real_at), int(pid), task_id)
+                Run(
+                    int(item), int(number), float(at), float(real_at), int(pid), *map(intern, names)
+                )
             )
         return self._runs
 

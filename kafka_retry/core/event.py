@@ -17,6 +17,7 @@ RESULT: Final = "result"  # which ends a lease
 REPUBLISHED: Final = "republished"  # a success, unless its consumer hands it over again
 MERGED: Final = "merged"  # into another task
 ABSORBED: Final = "absorbed"  # the same, as that other task's history shows it
+HELD: Final = "held"  # a note that no worker can run it yet
 
 # Outcomes, with SUCCEEDED: how an attempt ended. An event that reports no attempt has none.
 FAILED: Final = "failed"  # also the kind of a failure to which no rule has been applied yet
@@ -124,7 +125,7 @@ def status_of(event: Event) -> str:
 
 def version_of(event: Event) -> int:
     """A task is as its event with the highest version says. Success beats everything."""
-    if (kind := event["kind"]) == ABSORBED:
+    if (kind := event["kind"]) in (ABSORBED, HELD):
         return -1
     return (
         _FOR_GOOD.get(kind, 0) << 61

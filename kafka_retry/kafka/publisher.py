@@ -72,7 +72,8 @@ class _Connection:
         while error := (
             found := producer.list_topics(topic, time_left(deadline)).topics[topic]
         ).error:
-            if error.code() in clients.MISSING_TOPIC:
+            ours = any(topic == planned.name for planned in topics.plan(self._settings))
+            if ours and error.code() in clients.MISSING_TOPIC:
                 with clients.admin(self._settings, time_left(deadline)) as admin:
                     topics.create_missing(admin, self._settings, time_left(deadline))
             elif error.code() != KafkaError.LEADER_NOT_AVAILABLE:
@@ -126,6 +127,9 @@ class KafkaPublisher:
         for channel in (connection.prompt, connection.bulk) if connection else ():
             with suppress(KafkaException):
                 channel.flush(self._settings.publish_timeout)
+
+    def __del__(self) -> None:
+        self.close()  # or an app that is dropped before exit would take its last history with it
 
     def _failed(self, connection: _Connection, topic: str, failure: Exception) -> Unavailable:
         connection.known_topics.clear()  # one may have been deleted

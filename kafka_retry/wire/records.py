@@ -13,6 +13,7 @@ from kafka_retry.core.event import (
     DEAD,
     FAILED,
     FINISHED,
+    HELD,
     MAX_EVENT_BYTES,
     MAX_NAME_LENGTH,
     MERGED,
@@ -91,6 +92,12 @@ def merging(task: Event, holder: str, now: float) -> tuple[Event, Event]:
     failure = f": {task['error_type']}: {task['error_message']}" if task["error_type"] else ""
     absorbed = close(task, ABSORBED, "", f"task {task['task_id']}{failure}", event_id, now)
     return merged, absorbed | {"task_id": holder}
+
+
+def hold_note(task: Event, reason: str, now: float) -> Event:
+    """Without the arguments or the error: only its handler knows which parts are secret."""
+    event_id = derived_id(task["task_id"], task["generation"], task["attempt"], HELD)
+    return close(task, HELD, "", reason, event_id, now) | {"arguments": "", "error_message": ""}
 
 
 def cancellation(task: Event, fence: Entry, now: float) -> Event:

@@ -10,7 +10,7 @@ from kafka_retry.observe.metrics import HandlerMetrics
 from kafka_retry.wire import headers
 from kafka_retry.wire.headers import read_time, write_time
 from kafka_retry.wire.ids import new_id
-from kafka_retry.wire.records import cancellation, merging
+from kafka_retry.wire.records import cancellation, hold_note, merging
 from kafka_retry.worker.attempts import PastDeadline
 from kafka_retry.worker.line import Line
 from kafka_retry.worker.lines import Lines
@@ -88,8 +88,10 @@ class Endings:
         self._log.warning("holding task %s for up to an hour: %s", job.event["task_id"], reason)
         handler = self._lines.handler(job.event["handler"])
         (handler.metrics if handler else self._unknown).count_hold(UNFIT)
+        is_news = headers.HELD_SINCE not in job.headers and job.event["arguments"]
+        notes = [hold_note(job.event, reason, now)] if is_news else []
         job.headers[headers.HELD_SINCE] = write_time(since)
-        self._outbound.hold(job, UNFIT, now - since, now)
+        self._outbound.hold(job, UNFIT, now - since, now, *notes)
 
     def hold(self, handler: Handler | None, job: Job, cause: str, now: float) -> None:
         (handler.metrics if handler else self._unknown).count_hold(cause)

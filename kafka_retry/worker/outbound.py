@@ -43,12 +43,12 @@ class Outbound:
         """Settle the job with history alone: something else carries its task on, or nothing."""
         self._send_with_history(job, self._history(events))
 
-    def hold(self, job: Job, cause: str, overdue: float, now: float) -> None:
+    def hold(self, job: Job, cause: str, overdue: float, now: float, *notes: Event) -> None:
         job.wake_at = now + hold_for(cause, overdue, self._random.random())
         job.headers[WAKE_AT] = write_time(job.wake_at)
-        self.forward(job, now)
+        self.forward(job, now, *notes)
 
-    def forward(self, job: Job, now: float) -> None:
+    def forward(self, job: Job, now: float, *notes: Event) -> None:
         """Write the record, unchanged, to the tier that fits the time it has left."""
         if job.partition.ownership is Ownership.GONE:
             self.settle(job)
@@ -56,7 +56,8 @@ class Outbound:
         if FIRST_APPENDED_AT not in job.headers:
             job.headers[FIRST_APPENDED_AT] = write_time(job.appended_at)
         topic = self._topics.for_wait(job.wake_at - now)
-        self.send(job, (Write(topic, job.value, job.key, job.headers),))
+        moved = Write(topic, job.value, job.key, job.headers)
+        self.send(job, (moved, *self._history(notes)) if notes else (moved,))
 
     def send(self, job: Job, writes: tuple[Write, ...]) -> None:
         if not writes:

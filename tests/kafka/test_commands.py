@@ -1,5 +1,6 @@
 """Topics, settings and mistakes, as the commands report them."""
 
+import re
 import subprocess
 import sys
 
@@ -118,3 +119,32 @@ def test_it(embedded_kafka):
     assert app.run_due() == 1
 """)
     assert "1 passed" in subprocess.check_output([sys.executable, "-m", "pytest"], text=True)
+
+
+def test_a_submit_is_in_history_though_its_process_ends_at_once(live):
+    task_id = live.cli("submit", "flaky", '{"item": 1}', "--delay", "1h").stdout.strip()
+    assert [event["kind"] for event in live.history(task_id)] == ["submitted"]
+
+
+def test_a_mistyped_handler_is_pointed_out(live):
+    live.worker().joined()
+    assert "did you mean flaky?" in live.cli("pause", "falky").stderr
+    assert live.cli("config", "set", "--handler", "flaky", "rate=5").stderr == ""
+
+
+def test_history_says_why_a_task_is_held(live):
+    task_id = live.app.send("flaky", {"item": "abc"})
+    worker = live.worker("--sink")
+    until(lambda: worker.metric("holds_total") >= 2)
+    until(lambda: live.query("SELECT reason FROM kafka_retry_attempts"))
+    (task,) = live.json("tasks", "show", task_id)
+    (row,) = task["history"]
+    assert (task["status"], task["arguments"]) == ("waiting", '{"item":"abc"}')
+    assert row["outcome"] == "held" and "do not fit" in row["reason"]
+
+
+def test_a_missing_destination_is_named(live):
+    (live.folder / "kafka-retry.toml").write_text('[handlers.h]\ntopic = "nowhere"\nrule = "none"')
+    live.app.send("h")
+    live.cli("worker", "--once")
+    assert re.match("nowhere at .* Unknown topic", live.dead()[0]["error_message"])

@@ -27,7 +27,7 @@ _PRODUCER = {
     "partitioner": "murmur2_random",  # as Java's client has it
     "sticky.partitioning.linger.ms": 0,  # or a burst would all go to one worker
     "compression.type": "lz4",
-    "batch.size": 256 * 1024,
+    "batch.size": 64 * 1024,  # which once compressed should fit a partition's part of a fetch
     "message.max.bytes": 100_000_000,  # the topic's limit decides, after compression
     "queue.buffering.max.kbytes": 128 * 1024,
     "socket.nagle.disable": True,

@@ -54,6 +54,8 @@ class Member:
         self._revoke_wait = _REVOKE_WAIT
         tuning = {
             "enable.partition.eof": True,
+            # A small part of a fetch, or the partitions that come first would starve the rest.
+            "max.partition.fetch.bytes": 32 * 1024,
             "auto.offset.reset": "error",  # so that skipped records are noticed
             "topic.metadata.refresh.interval.ms": 10_000,  # new tiers and partitions
             "on_commit": commits.on_answer,

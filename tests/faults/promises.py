@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from uuid import UUID
 
 from tests.faults.work import DELAYS, attempts_of, status_of
 
@@ -89,10 +90,16 @@ def rarely_twice(seen):
     deletions = [fault for fault in unclean if fault.name == "delete_offsets"]
     for run, again in seen.repeats():
         # A crash can also duplicate a record's move between tiers, before either copy runs.
-        waiting_since = min(r.real_at for r in seen.runs[run.item] if r.number >= run.number - 1)
+        earlier = [each.real_at for each in seen.runs[run.item] if each.number == run.number - 1]
+        waiting_since = min(*earlier or [_made_at(run.task_id)], run.real_at)
         crashed = seen.disturbed(waiting_since, run.real_at + _COMMIT_GAP, unclean)
         if not (crashed or seen.disturbed(run.real_at, again.real_at, deletions)):
             yield f"{run} was repeated, with no crash to blame"
+
+
+def _made_at(task_id):
+    """A version 7 UUID begins with its time, in milliseconds."""
+    return (UUID(task_id).int >> 80) / 1000
 
 
 def one_task(seen):

@@ -20,37 +20,37 @@ CREATE TABLE kafka_retry_attempts (
 	arguments_after TEXT, 
 	PRIMARY KEY (namespace, task_id, event_id)
 );
-INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d6a5-379e-71c6-aa57-3e35f280535f','01a2d6a5-37a1-711d-a1c4-ccff52b1e028',1,0,'failed','2027-01-02 13:44:41.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
-  File "/work/main/scripts/keep-release", line 31, in charge
-    raise ConnectionError("down")
+INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d72a-cbba-7647-9f1f-b91bbca2216c','01a2d72a-cbbf-71d2-b825-336e6e81608a',1,0,'failed','2027-01-02 16:10:35.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
+  File "billing.py", line 31, in charge
+    
 ConnectionError: down
-','vm:16557','2027-01-02 13:44:41.000000',NULL,'caller',NULL,NULL);
-INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d6a5-37a1-711d-a1c4-cd00dcab3c4c','01a2d6a5-37a2-744e-a0e6-8705ecaf9bc3',1,0,'failed','2027-01-02 13:44:41.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
-  File "/work/main/scripts/keep-release", line 31, in charge
-    raise ConnectionError("down")
+','vm:9971','2027-01-02 16:10:35.000000',NULL,'caller',NULL,NULL);
+INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d72a-cbbf-71d2-b825-336fd59bcc5f','01a2d72a-cbc0-7523-af5f-d4bfb9927ed1',1,0,'failed','2027-01-02 16:10:35.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
+  File "billing.py", line 31, in charge
+    
 ConnectionError: down
-','vm:16557','2027-01-02 13:44:41.000000',NULL,'caller',NULL,NULL);
-INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d6a5-37a3-7231-9efc-58495a5e50a2','01a2d6a5-37a3-7231-9efc-584a1d97832c',1,0,'failed','2027-01-02 13:44:41.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
-  File "/work/main/scripts/keep-release", line 31, in charge
-    raise ConnectionError("down")
+','vm:9971','2027-01-02 16:10:35.000000',NULL,'caller',NULL,NULL);
+INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d72a-cbc1-709b-ace8-688678a5710c','01a2d72a-cbc1-709b-ace8-6887bb94f649',1,0,'failed','2027-01-02 16:10:35.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
+  File "billing.py", line 31, in charge
+    
 ConnectionError: down
-','vm:16557','2027-01-02 13:44:41.000000',NULL,'caller',NULL,NULL);
-INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d6a5-379e-71c6-aa57-3e35f280535f','01a2d6a5-37a5-71a4-bc20-4f1882c3fdbf',2,0,'succeeded','2027-01-02 13:44:41.000000',0.0,0.0,NULL,NULL,NULL,'vm:16557',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d6a5-37a1-711d-a1c4-cd00dcab3c4c','01a2d6a5-37a5-71a4-bc20-4f1919e14fa3',2,0,'failed','2027-01-02 13:44:41.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
-  File "/work/main/scripts/keep-release", line 31, in charge
-    raise ConnectionError("down")
+','vm:9971','2027-01-02 16:10:35.000000',NULL,'caller',NULL,NULL);
+INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d72a-cbba-7647-9f1f-b91bbca2216c','01a2d72a-cbc3-7669-864a-2eeabe4d076e',2,0,'succeeded','2027-01-02 16:10:35.000000',0.0,0.0,NULL,NULL,NULL,'vm:9971',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d72a-cbbf-71d2-b825-336fd59bcc5f','01a2d72a-cbc4-7635-8cb1-731d56d15a4c',2,0,'failed','2027-01-02 16:10:35.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
+  File "billing.py", line 31, in charge
+    
 ConnectionError: down
-','vm:16557','2027-01-02 14:44:41.000000',NULL,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d6a5-37a3-7231-9efc-58495a5e50a2','01a2d6a5-37a6-7200-abb8-4c9b475c2633',2,0,'failed','2027-01-02 13:44:41.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
-  File "/work/main/scripts/keep-release", line 31, in charge
-    raise ConnectionError("down")
+','vm:9971','2027-01-02 17:10:35.000000',NULL,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d72a-cbc1-709b-ace8-688678a5710c','01a2d72a-cbc4-7635-8cb1-731e86190949',2,0,'failed','2027-01-02 16:10:35.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
+  File "billing.py", line 31, in charge
+    
 ConnectionError: down
-','vm:16557','2027-01-02 14:44:41.000000',NULL,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d6a5-37a4-737f-9cff-8ef707ff68e3','01a2d6a5-37a6-7200-abb8-4c9cc662fcaf',1,0,'failed','2027-01-02 13:44:41.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
-  File "/work/main/scripts/keep-release", line 31, in charge
-    raise ConnectionError("down")
+','vm:9971','2027-01-02 17:10:35.000000',NULL,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempts" VALUES('released','01a2d72a-cbc2-7091-898d-55734f6efdb7','01a2d72a-cbc4-7635-8cb1-731ffc634d33',1,0,'failed','2027-01-02 16:10:35.000000',0.0,0.0,'ConnectionError','down','Traceback (most recent call last):
+  File "billing.py", line 31, in charge
+    
 ConnectionError: down
-','vm:16557',NULL,'the rule has no more retries',NULL,NULL,NULL);
+','vm:9971',NULL,'the rule has no more retries',NULL,NULL,NULL);
 CREATE TABLE kafka_retry_claims (
 	namespace VARCHAR(100) NOT NULL, 
 	handler VARCHAR(200) NOT NULL, 
@@ -85,14 +85,14 @@ CREATE TABLE kafka_retry_stats (
 	attempts BIGINT NOT NULL, 
 	PRIMARY KEY (namespace, span, start, handler, number, outcome, late)
 );
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1798897440,'charge',1,'failed',-1,6);
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1798897440,'charge',1,'failed',0,1);
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1798897440,'charge',2,'failed',0,2);
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1798897440,'charge',2,'succeeded',0,1);
-INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798894800,'charge',1,'failed',-1,6);
-INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798894800,'charge',1,'failed',0,1);
-INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798894800,'charge',2,'failed',0,2);
-INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798894800,'charge',2,'succeeded',0,1);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1798906200,'charge',1,'failed',-1,6);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1798906200,'charge',1,'failed',0,1);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1798906200,'charge',2,'failed',0,2);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1798906200,'charge',2,'succeeded',0,1);
+INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798905600,'charge',1,'failed',-1,6);
+INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798905600,'charge',1,'failed',0,1);
+INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798905600,'charge',2,'failed',0,2);
+INSERT INTO "kafka_retry_stats" VALUES('released',3600,1798905600,'charge',2,'succeeded',0,1);
 CREATE TABLE kafka_retry_tasks (
 	namespace VARCHAR(100) NOT NULL, 
 	task_id VARCHAR(36) NOT NULL, 
@@ -112,10 +112,10 @@ CREATE TABLE kafka_retry_tasks (
 	version BIGINT NOT NULL, 
 	PRIMARY KEY (namespace, task_id)
 );
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d6a5-379e-71c6-aa57-3e35f280535f','charge','1',NULL,'{"order":1,"amount":"9.90","token":"**********"}','succeeded',2,0,NULL,'ConnectionError','down',NULL,'2027-01-02 13:44:41.000000','2027-01-02 13:44:41.000000',4611686018427991709);
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d6a5-37a1-711d-a1c4-cd00dcab3c4c','charge','2',NULL,'{"order":2,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-02 14:44:41.000000','ConnectionError','down',NULL,'2027-01-02 13:44:41.000000','2027-01-02 13:44:41.000000',581265);
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d6a5-37a3-7231-9efc-58495a5e50a2','charge','3',NULL,'{"order":3,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-02 14:44:41.000000','ConnectionError','down',NULL,'2027-01-02 13:44:41.000000','2027-01-02 13:44:41.000000',565288);
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d6a5-37a4-737f-9cff-8ef707ff68e3','charge','4',NULL,'{"order":4,"amount":"1","token":"**********"}','dead',1,0,NULL,'ConnectionError','down','the rule has no more retries','2027-01-02 13:44:41.000000','2027-01-02 13:44:41.000000',17592186372369);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d72a-cbba-7647-9f1f-b91bbca2216c','charge','1',NULL,'{"order":1,"amount":"9.90","token":"**********"}','succeeded',2,0,NULL,'ConnectionError','down',NULL,'2027-01-02 16:10:35.000000','2027-01-02 16:10:35.000000',4611686018427944678);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d72a-cbbf-71d2-b825-336fd59bcc5f','charge','2',NULL,'{"order":2,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-02 17:10:35.000000','ConnectionError','down',NULL,'2027-01-02 16:10:35.000000','2027-01-02 16:10:35.000000',554802);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d72a-cbc1-709b-ace8-688678a5710c','charge','3',NULL,'{"order":3,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-02 17:10:35.000000','ConnectionError','down',NULL,'2027-01-02 16:10:35.000000','2027-01-02 16:10:35.000000',526903);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2d72a-cbc2-7091-898d-55734f6efdb7','charge','4',NULL,'{"order":4,"amount":"1","token":"**********"}','dead',1,0,NULL,'ConnectionError','down','the rule has no more retries','2027-01-02 16:10:35.000000','2027-01-02 16:10:35.000000',17592186322401);
 CREATE TABLE kafka_retry_version (
 	version_num VARCHAR(32) NOT NULL, 
 	CONSTRAINT kafka_retry_version_pkc PRIMARY KEY (version_num)

@@ -2,27 +2,29 @@
 
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import datetime
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from kafka_retry.calling.decorator import decorate
+from kafka_retry.calling.handover import hand_over
 from kafka_retry.calling.lease import late_result
-from kafka_retry.calling.records import TOKEN_HEADER, KafkaRecord, task_for
 from kafka_retry.calling.sender import Sender, off_loop
-from kafka_retry.calling.submit import Retrying, Schedule
+from kafka_retry.calling.submit import Id, Retrying, Schedule
 from kafka_retry.core.attempt import Attempt
 from kafka_retry.core.durations import Duration
-from kafka_retry.core.errors import ConfigError, Unavailable
+from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import MAX_KEY_LENGTH, Event, clip, new_task
-from kafka_retry.core.leases import is_token
-from kafka_retry.handlers.arguments import Unstorable, dump_untyped
+from kafka_retry.handlers.arguments import Unstorable
 from kafka_retry.handlers.extensions import Extensions, Hook
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.handlers.listeners import Happening, Listener, Report
 from kafka_retry.handlers.options import Options, check_name
 from kafka_retry.handlers.providers import Provider, as_context
 from kafka_retry.handlers.schema import Codec
+from kafka_retry.handlers.untyped import dump_untyped
+from kafka_retry.observe import tracing
+from kafka_retry.observe.logs import log
 from kafka_retry.settings import Settings, load_settings
-from kafka_retry.wire.ids import new_id
 
 if TYPE_CHECKING:
     from kafka_retry.worker.background import BackgroundWorker
@@ -57,6 +59,7 @@ class RetryApp:
         self.handlers: dict[str, Handler] = {}
         self.sender = Sender(load_settings(**self._given), self.handlers)
         self.extensions = Extensions()
+        self._warned_of: set[str] = set()
 
     @property
     def settings(self) -> Settings:
@@ -81,6 +84,8 @@ class RetryApp:
         check_name(name)
 
         def register(function: Callable[..., Any]) -> Callable[..., Any]:
+            if isinstance(function, staticmethod):
+                return staticmethod(register(function.__func__))
             handler = Handler(name, function, options, self.settings, self.extensions)
             self.register(handler)
             return decorate(self.sender, handler, suppress)
@@ -156,9 +161,10 @@ class RetryApp:
         at: datetime | None = None,
         rule: str | None = None,
         within: object = None,
+        id: Id | None = None,
     ) -> str:
         """Submit a task for a handler that this process need not import. Returns its id."""
-        schedule = Schedule.of(self.sender, delay, at, rule, within)
+        schedule = Schedule.of(self.sender, delay, at, rule, within, id)
         schedule.store(self.sender, [task := self._task(name, arguments, key, schedule)])
         return task["task_id"]
 
@@ -172,30 +178,25 @@ class RetryApp:
         at: datetime | None = None,
         rule: str | None = None,
         within: object = None,
+        id: Id | None = None,
     ) -> str:
         """As `send`, without blocking the event loop."""
-        schedule = Schedule.of(self.sender, delay, at, rule, within)
+        schedule = Schedule.of(self.sender, delay, at, rule, within, id)
         await schedule.store_async(
             self.sender, [task := self._task(name, arguments, key, schedule)]
         )
         return task["task_id"]
 
     def hand_over(self, name: str, message: Any, error: BaseException | str) -> str:
-        """Store a consumed confluent-kafka message that failed, so that its consumer can move on.
+        """Store a consumed record that failed, so that its consumer can move on.
 
         The handler gets it as `record: KafkaRecord`. Returns the task's id.
         """
-        check_name(name)
-        record = message if isinstance(message, KafkaRecord) else KafkaRecord.of(message)
-        try:
-            if is_token(token := record.header(TOKEN_HEADER)):
-                self.resolve(token, error)
-                return token.partition(".")[0]
-            task = task_for(name, record, error, self.sender.clock())
-        except (Unstorable, Unavailable) as why:
-            raise self.sender.refusal(name, str(why)) from None
-        self.sender.send([task])
-        return task["task_id"]
+        return hand_over(self.sender, name, self._receiver(name), message, error)
+
+    async def ahand_over(self, name: str, message: Any, error: BaseException | str) -> str:
+        """As `hand_over`, without blocking the event loop."""
+        return await off_loop(hand_over, self.sender, name, self._receiver(name), message, error)
 
     def cancel(self, name: str, key: object) -> None:
         """Cancel the handler's tasks with this key. An attempt that is running goes on to its end.
@@ -214,11 +215,13 @@ class RetryApp:
         `RetryAfter` and `GiveUp` mean what they do in a handler. Raises `Unavailable` if the
         result is not stored.
         """
-        self.sender.deliver([late_result(self.sender, token, error)], [], None)
+        if self.settings.enabled:
+            self.sender.deliver([late_result(self.sender, token, error)], [], None)
 
     async def aresolve(self, token: str, error: BaseException | str | None = None) -> None:
         """As `resolve`, without blocking the event loop."""
-        await off_loop(self.sender.deliver, [late_result(self.sender, token, error)], [])
+        if self.settings.enabled:
+            await off_loop(self.sender.deliver, [late_result(self.sender, token, error)], [])
 
     def run_due(self) -> int:
         """Run the tasks that are due now, and return the number of attempts made."""
@@ -232,21 +235,32 @@ class RetryApp:
 
         return BackgroundWorker(self)
 
+    def _receiver(self, name: str) -> Handler | None:
+        """The handler of a handed-over record, if this app has it."""
+        check_name(name)
+        handler = next((each for each in self.handlers.values() if name in each.names), None)
+        if not (handler or name in self.settings.handlers or name in self._warned_of):
+            self._warned_of.add(name)
+            hint = "".join(
+                f"; did you mean {n}?" for n in get_close_matches(name, self.handlers, 1)
+            )
+            log.warning("this app has no handler %r, so a worker must have it%s", name, hint)
+        return handler
+
     def _task(
         self, name: str, arguments: Mapping[str, Any] | None, key: object, schedule: Schedule
     ) -> Event:
         check_name(name)
         handler = self.handlers.get(name)
-        switch = self.sender.live.control.overrides(name).get("enabled", "on")
-        if not self.settings.enabled or switch in ("off", "false"):
+        if self.sender.is_switched_off(name):
             raise self.sender.refusal(name, "it is switched off")
         try:
-            stored = dump_untyped(arguments or {}, self.extensions.codecs, ())
+            stored = dump_untyped(arguments or {}, self.extensions.codecs)
         except Unstorable as why:
             raise self.sender.refusal(name, str(why)) from None
         text = "" if key is None else clip(str(key), MAX_KEY_LENGTH)
-        task = new_task(new_id(), name, text, stored.arguments, self.sender.clock())
-        task["secrets"] = stored.secrets
+        task = new_task(schedule.task_id(name), name, text, stored.arguments, self.sender.clock())
+        task["secrets"], task["extra"] = stored.secrets, tracing.carrier()
         if handler:
             handler.complete(task)
         return schedule.apply(task)

@@ -27,8 +27,12 @@ from kafka_retry.core.rules import parse_rule, parse_zone
 from kafka_retry.core.tiers import LAST_STRETCH, Topics
 
 _PREFIX = "KAFKA_RETRY_"
-# Two variables that are read elsewhere, and those that Kubernetes sets for a Service of our name.
-_NOT_A_SETTING = re.compile(r"config|maven_url|(.+_)?(service_(host|port).*|port(_[0-9]+_.+)?)")
+# Two variables that are read elsewhere, and those that Kubernetes sets for any Service whose name
+# starts with ours. Its `metrics_port=tcp://...` can be told from our setting only by the value.
+_NOT_A_SETTING = re.compile(
+    r"(config|maven_url|port)=.*"
+    r"|(\w*_)?(service_(host|port\w*)=.*|port_[0-9]+_(tcp|udp|sctp)\w*=.*|port=(tcp|udp|sctp)://.*)"
+)
 _TABLES = ("kafka", "producer", "consumer", "topic_config", "schema_registry")
 # The promises rest on these librdkafka properties.
 _FIXED = {
@@ -250,12 +254,15 @@ def _from_environment() -> dict[str, Any]:
     for variable, value in os.environ.items():
         if not variable.startswith(_PREFIX) or not value:
             continue
-        name, _, entry = variable.removeprefix(_PREFIX).lower().partition("__")
+        whole_name = variable.removeprefix(_PREFIX).lower()
+        if _NOT_A_SETTING.fullmatch(f"{whole_name}={value}"):
+            continue
+        name, _, entry = whole_name.partition("__")
         if entry and name in _TABLES:
             values.setdefault(name, {})[entry.replace("_", ".")] = value
         elif name in _TABLES:
             raise ConfigError(f"{variable} needs a property's name, as in {variable}__CLIENT_ID")
-        elif name in Settings.model_fields or not _NOT_A_SETTING.fullmatch(name):
+        else:
             _refuse_unknown({name: value}, f" in {variable}")
             values[name] = value
     return values

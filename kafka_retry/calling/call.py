@@ -1,19 +1,31 @@
 """An original call, from its first attempt, through any local retries, to what must be stored."""
 
+from contextlib import suppress
 from typing import Any
 
 from kafka_retry.calling.lease import Lease
 from kafka_retry.calling.nesting import Failure, Frame
-from kafka_retry.calling.sender import Sender
+from kafka_retry.calling.sender import Sender, why_not_stored
+from kafka_retry.core.attempt import running
 from kafka_retry.core.decide import Outcome, decide
 from kafka_retry.core.errors import Unavailable
-from kafka_retry.core.event import CALLER, DEAD, NOT_RETRYABLE, RETRYING, SUCCEEDED, UNKNOWN, Event
+from kafka_retry.core.event import (
+    CALLER,
+    DEAD,
+    FAILED,
+    NOT_RETRYABLE,
+    RETRYING,
+    SUCCEEDED,
+    UNKNOWN,
+    Event,
+)
+from kafka_retry.core.leases import Token
 from kafka_retry.handlers.arguments import Unstorable
 from kafka_retry.handlers.diagnostics import FailedResult, host
+from kafka_retry.handlers.fingerprint import fingerprint
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.handlers.signature import Args, Kwargs
 from kafka_retry.handlers.values import Refused
-from kafka_retry.observe import tracing
 from kafka_retry.observe.logs import log
 from kafka_retry.wire.ids import new_id
 
@@ -34,42 +46,57 @@ class Call(Frame):
         "_started_at",
         "_why_not",
         "args",
+        "enabled",
         "kwargs",
     )
 
-    def __init__(self, sender: Sender, handler: Handler, args: Args, kwargs: Kwargs) -> None:
-        super().__init__(new_id(), handler.name, 1, False, "")
+    def __init__(
+        self, sender: Sender, handler: Handler, args: Args, kwargs: Kwargs, task_id: str | None
+    ) -> None:
         self._sender, self._declared = sender, handler
         self.args, self.kwargs = args, kwargs
         self._captured = handler.arguments.capture(args, kwargs)
+        if isinstance(outer := running.get(), Frame):
+            task_id = task_id or outer.inner_id(handler.name, self._fingerprint())
+            super().__init__(task_id, handler.name, outer.number, outer.is_retry, "")
+        else:
+            super().__init__(task_id or new_id(), handler.name, 1, False, "")
+        self.enabled = handler.enabled
         self._earlier: list[Event] = []  # attempts that were retried locally
         self._error: BaseException | None = None
         self._failure: Failure | None = None
         self._why_not = ""
         self._lease: Lease | None = None
         self._started_at = sender.clock()
+        if handler.arguments.untried:
+            self._warn_if_unstorable()
 
     @property
     def key(self) -> str | None:
         """Worked out only if it is asked for, which a call that succeeds seldom does."""
-        return self._declared.key_of(self._declared.signature.bind(*self._captured)) or None
+        return self._declared.bind(*self._captured)[1] or None
 
     def take_lease(self, began: float | None = None) -> None:
         """Store the call before it runs. If that fails, it does not run."""
-        handler, task = self._declared, self._task()
+        handler = self._declared
+        if not self.enabled:
+            self.token = (
+                str(Token(self.task_id, 0, self.number, 0)) if handler.late_result else None
+            )
+            return
         try:
-            if self._why_not:
-                raise Unavailable(self._why_not)
-            if task:
+            if (task := self._task()) and not self._why_not:
                 self._lease = Lease(self._sender, handler, task, CALLER, began)
                 self.token = str(self._lease.token) if handler.late_result else None
-        except Unavailable as error:
-            raise self._sender.refusal(handler.name, str(error), [self.task_id]) from None
+        except Exception as error:
+            self._why_not = why_not_stored(error)
+        if self._why_not:
+            raise self._sender.refusal(handler.name, self._why_not, [self.task_id])
 
     def returned(self, result: Any) -> float | None:
         self._result = result
         handler = self._declared
-        if handler.retry_if and (failed := handler.failure_in(result)):
+        if handler.retry_if and self.enabled and (failed := handler.failure_in(result)):
             return self.raised(failed)
         self.close_span(None)
         self._error = self._failure = None
@@ -81,14 +108,26 @@ class Call(Frame):
         return None
 
     def raised(self, error: BaseException) -> float | None:
-        handler, now = self._declared, self._sender.clock()
         self._error, self._failure = error, None
+        try:
+            self.close_span(error)
+            return self._plan_for(error) if self.enabled else None
+        except Exception as ours:
+            if not self._lease:  # which would bring the retry at its deadline
+                why = why_not_stored(ours)
+                self._failure = Failure(self._sender, self._declared, error, None, why, [])
+            return None
+
+    def _plan_for(self, error: BaseException) -> float | None:
+        handler, now = self._declared, self._sender.clock()
         name = handler.classify(error)
+        if name == NOT_RETRYABLE and self.failed_to_close and isinstance(error, Exception):
+            name = FAILED
         # An error that is not retried makes no task, so it is described only for listeners.
         wanted = self._earlier or self._lease or handler.extensions.listeners
         unheard = name == NOT_RETRYABLE and not wanted
-        task = None if unheard else self._task()
-        self.close_span(error)
+        never_ran = not self._lease and handler.signature.is_mismatch(error, *self._captured)
+        task = None if unheard or never_ran else self._task()
         if task is None:
             return None
         outcome = handler.outcome_of(error, name, task, self._started_at)
@@ -122,7 +161,8 @@ class Call(Frame):
         self._earlier.append(self._pending)
         self._declared.report(self._pending)
         self.args, self.kwargs = self._declared.arguments.capture(*self._captured)
-        self.number, self.is_retry = self.number + 1, True
+        self.number, self.is_retry, self.failed_to_close = self.number + 1, True, False
+        self._inner_calls.clear()
         self._started_at = self._sender.clock()
         self.open_span()
 
@@ -132,12 +172,12 @@ class Call(Frame):
         if self._declared.local_only:
             self._failure = None
 
-    def finish(self, suppress: bool) -> list[Failure]:
+    def finish(self, suppressing: bool) -> list[Failure]:
         """What to store, now that the call is over."""
         if not (own := self._failure):
             return self.to_store()
         covered_by = own.error if own.event and not own.dropped_because else None
-        if suppress and self._error is own.error and not isinstance(own.error, FailedResult):
+        if suppressing and self._error is own.error and not isinstance(own.error, FailedResult):
             passes_through = own.event is not None and own.event["outcome"] in (
                 NOT_RETRYABLE,
                 UNKNOWN,
@@ -150,7 +190,11 @@ class Call(Frame):
     def must_wait_for_last_words(self) -> bool:
         """For a call that succeeded. What can be said without waiting is said here."""
         handler = self._declared
-        if self._error is not None or self._failure or not (self._lease or handler.unique):
+        if (
+            not (self._lease or (handler.unique and self.enabled))
+            or self._error is not None
+            or self._failure
+        ):
             return False
         if self._lease and (
             handler.late_result or self._lease.end_without_waiting(self._success())
@@ -184,16 +228,39 @@ class Call(Frame):
             return self._earlier[-1]
         handler = self._declared
         try:
-            values = handler.signature.bind(*self._captured)
-        except TypeError:  # the call did not match the signature, so nothing ran
+            binding, key = handler.bind(*self._captured)
+        except TypeError:  # the call does not match the signature, so nothing will run
             return None
         try:
-            stored = handler.arguments.dump(values)
+            stored = handler.arguments.dump(binding.values, binding.guessed)
         except Unstorable as why:
-            stored, self._why_not = handler.arguments.dump_secret(values), str(why)
-        task = handler.new_task(self.task_id, values, stored, self._started_at)
-        task["extra"] = tracing.carrier()
+            stored, self._why_not = handler.arguments.dump_secret(binding.values), str(why)
+        task = handler.new_task(self.task_id, binding, key, stored, self._started_at)
+        task["attempt"] = self.number - 1
         return task
+
+    def _fingerprint(self) -> str:
+        handler = self._declared
+        try:
+            values = handler.signature.bind(*self._captured)[0].values
+            return fingerprint(values, handler.extensions.codecs)
+        except Exception:  # such calls are told apart by their order alone
+            return ""
+
+    def _warn_if_unstorable(self) -> None:
+        """Now, so that nobody first learns of it during an outage."""
+        handler = self._declared
+        handler.arguments.untried = False
+        if self.enabled and not handler.local_only:
+            with suppress(Exception):
+                self._task()
+            if self._why_not:
+                log.warning(
+                    "if this call of %s fails, it cannot be retried: %s",
+                    handler.name,
+                    self._why_not,
+                )
+            self._why_not = ""
 
     def _local_pause(self, task: Event, outcome: Outcome, now: float) -> float | None:
         handler = self._declared

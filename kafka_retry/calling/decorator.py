@@ -5,23 +5,20 @@ from functools import wraps
 from typing import Any
 
 from kafka_retry.calling.call import Call
-from kafka_retry.calling.nesting import Frame, store
+from kafka_retry.calling.nesting import store
 from kafka_retry.calling.sender import Sender, off_loop
 from kafka_retry.calling.submit import Submitter
 from kafka_retry.handlers.attempt import run, run_async
 from kafka_retry.handlers.handler import Handler
+from kafka_retry.handlers.signature import Args, Kwargs
 
 
 def decorate(sender: Sender, handler: Handler, suppress: bool) -> Callable[..., Any]:
     """A real function, so that frameworks which inspect it see the original's kind and hints."""
-    switched_off = Frame("", handler.name, 1, False, "")  # its dependencies are still supplied
 
-    def plain(*args: Any, **kwargs: Any) -> Any:
-        if sender.live.unstarted:
-            sender.live.start()
-        if not handler.enabled:
-            return run(handler, switched_off, args, kwargs)
-        call = Call(sender, handler, args, kwargs)
+    def plain(args: Args, kwargs: Kwargs, task_id: str | None) -> Any:
+        sender.live.start()
+        call = Call(sender, handler, args, kwargs, task_id)
         if handler.is_leased:
             call.take_lease()
         with call:
@@ -46,12 +43,9 @@ def decorate(sender: Sender, handler: Handler, suppress: bool) -> Callable[..., 
             del failures  # whose errors hold this frame, which would make a cycle
         return call.result()
 
-    async def asynchronous(*args: Any, **kwargs: Any) -> Any:
-        if sender.live.unstarted:
-            sender.live.start()
-        if not handler.enabled:
-            return await run_async(handler, switched_off, args, kwargs)
-        call = Call(sender, handler, args, kwargs)
+    async def asynchronous(args: Args, kwargs: Kwargs, task_id: str | None) -> Any:
+        sender.live.start()
+        call = Call(sender, handler, args, kwargs, task_id)
         if handler.is_leased:
             await off_loop(call.take_lease)
         with call:
@@ -76,8 +70,15 @@ def decorate(sender: Sender, handler: Handler, suppress: bool) -> Callable[..., 
             del failures
         return call.result()
 
-    decorated = wraps(handler.signature.function)(asynchronous if handler.is_async else plain)
-    submitter: Submitter[...] = Submitter(sender, handler)
+    def call_plain(*args: Any, **kwargs: Any) -> Any:
+        return plain(args, kwargs, None)
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        return await asynchronous(args, kwargs, None)
+
+    decorated = wraps(handler.signature.function)(call_async if handler.is_async else call_plain)
+    call = asynchronous if handler.is_async else plain
+    submitter: Submitter[..., Any] = Submitter(sender, handler, call)
     for method in "submit", "asubmit", "batch", "options":
         setattr(decorated, method, getattr(submitter, method))
     return decorated

@@ -1,14 +1,15 @@
 """The outbox as a place for what Kafka cannot take, and the knowledge that Kafka is down."""
 
-import os
 import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from kafka_retry.core.errors import ConfigError, Unavailable
+from kafka_retry.forks import PerProcess
 from kafka_retry.kafka.publisher import Publisher
 from kafka_retry.observe.logs import log
 from kafka_retry.settings import Settings
@@ -29,9 +30,9 @@ def outbox_rows(settings: Settings, writes: Sequence[Write], now: float) -> list
 
 class Fallback:
     def __init__(self, settings: Settings, url: str) -> None:
-        self._settings, self._url = settings, url
-        self._engines: dict[int, Any] = {}  # by process, since connections do not survive a fork
-        self._locks: dict[int, threading.Lock] = {}
+        self._settings = settings
+        self._engine = PerProcess(partial(_open, url))
+        self._writing = PerProcess(lambda: threading.Lock())
         self._down = False
         self._probe_at = 0.0
 
@@ -54,24 +55,23 @@ class Fallback:
         from kafka_retry.db import database, outbox
 
         # One at a time: SQLite's own queue for writers sleeps and is not fair.
-        with (
-            self._locks.setdefault(os.getpid(), threading.Lock()),
-            database.transaction(self.engine()) as connection,
-        ):
+        with self._writing.get(), database.transaction(self.engine()) as connection:
             outbox.add(connection, outbox_rows(self._settings, writes, now))
 
     def engine(self) -> Any:
-        from kafka_retry.db import database
-
-        if os.getpid() not in self._engines:
-            try:
-                database.migrate(engine := database.connect(self._url))
-            except ConfigError as error:
-                raise Unavailable(f"outbox_url: {error}") from None
-            self._engines[os.getpid()] = engine
-        return self._engines[os.getpid()]
+        return self._engine.get()
 
     def _probe(self, publisher: Publisher) -> None:
         with suppress(Unavailable):
             publisher.partitions(self._settings.topics.inbox, time.monotonic() + _PROBE_INTERVAL)
             self._down = False
+
+
+def _open(url: str) -> Any:
+    from kafka_retry.db import database
+
+    try:
+        database.migrate(engine := database.connect(url, "outbox_url"))
+    except ConfigError as error:
+        raise Unavailable(str(error)) from None
+    return engine

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from zlib import crc32
 
-from kafka_retry.calling.sender import Sender
+from kafka_retry.calling.sender import Sender, why_not_stored
 from kafka_retry.core.decide import Outcome
 from kafka_retry.core.errors import GiveUp, RetryAfter, Unavailable
 from kafka_retry.core.event import (
@@ -31,15 +31,22 @@ def result_write(
     return Write(sender.settings.topics.leases, encode(result), partition=token.partition)
 
 
-def late_result(sender: Sender, token: str, error: BaseException | str | None) -> Write:
+def reported(error: BaseException | str | None, handler: Handler | None = None) -> Outcome:
+    """The outcome of an attempt that ran elsewhere. With its handler, `on` applies too."""
     outcome = Outcome(SUCCEEDED if error is None else FAILED, new_id(), "", 0)
     if isinstance(error, BaseException):
         outcome.error_type, outcome.error_message, outcome.traceback = describe(error)
         outcome.name = GAVE_UP if isinstance(error, GiveUp) else FAILED
         outcome.retry_after = error.seconds if isinstance(error, RetryAfter) else None
+        if handler:
+            outcome.name, outcome.retry_after = handler.classify(error), handler.delay_after(error)
     elif error is not None:
         outcome.error_message = clip(str(error), MAX_MESSAGE_LENGTH)
-    return result_write(sender, Token.parse(token), outcome)
+    return outcome
+
+
+def late_result(sender: Sender, token: str, error: BaseException | str | None) -> Write:
+    return result_write(sender, Token.parse(token), reported(error))
 
 
 class Lease:
@@ -64,11 +71,12 @@ class Lease:
 
     def end(self, outcome: Outcome, dropped_because: str = "", began: float | None = None) -> None:
         """The task is safe either way: without a result, it is retried at the lease's deadline."""
-        write = result_write(self._sender, self.token, outcome, dropped_because)
         try:
+            write = result_write(self._sender, self.token, outcome, dropped_because)
             self._sender.deliver([write], [], began, detour=self._in_outbox)  # behind its lease
-        except Unavailable as error:
-            log.warning("task %s will be retried at its deadline: %s", self.token.task_id, error)
+        except Exception as error:
+            why = why_not_stored(error)
+            log.warning("task %s will be retried at its deadline: %s", self.token.task_id, why)
 
     def end_without_waiting(self, outcome: Outcome) -> bool:
         """False if that cannot be done, and `end` must be called."""

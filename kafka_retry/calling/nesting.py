@@ -1,7 +1,8 @@
 """One failure makes one task, however many decorated calls it passes through."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import count, groupby
 from typing import Self
 
 from kafka_retry.calling.lease import Lease
@@ -14,6 +15,8 @@ from kafka_retry.handlers.attempt import Run
 from kafka_retry.handlers.diagnostics import led_to
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.observe import tracing
+from kafka_retry.observe.logs import log
+from kafka_retry.wire.ids import derived_id
 
 
 @dataclass(slots=True)
@@ -39,15 +42,25 @@ class Frame(Run):
     is popped once.
     """
 
-    __slots__ = ("_ended", "_kept", "_outer", "_span", "_token")
+    __slots__ = ("_ended", "_inner_calls", "_kept", "_outer", "_span", "_token")
 
     def __init__(self, task_id: str, handler: str, number: int, is_retry: bool, key: str) -> None:
         self.task_id, self.handler, self.number = task_id, handler, number
         self.is_retry, self._key = is_retry, key
         self.token = None
         self._kept: list[Failure] = []
-        self._ended = self.preparing = False
+        self._inner_calls: dict[str, Iterator[int]] = {}
+        self._ended = self.preparing = self.failed_to_close = False
         self._span: tracing.Span | None = None
+
+    def inner_id(self, handler: str, arguments: str) -> str:
+        """The id of a call inside this attempt, which is the same on each attempt of this task.
+
+        It goes by the arguments, not the order, because a retry may skip what is already done.
+        """
+        first = derived_id(self.task_id, handler, arguments)
+        repeat = next(self._inner_calls.setdefault(first, count()))
+        return derived_id(first, repeat) if repeat else first
 
     def open_span(self, parent: dict[str, str] | None = None) -> None:
         if tracing.is_on():
@@ -134,8 +147,11 @@ def store(failures: list[Failure], began: float | None = None) -> None:
             refused.append((refusal, stored[0][0].error))
             continue
         for failure, event in stored:
-            _mark(failure.error, event)
-            failure.handler.report(event)
+            try:
+                _mark(failure.error, event)
+                failure.handler.report(event)
+            except Exception:  # the task is stored, so the caller must get its own error
+                log.exception("task %s is stored, but was not reported", event["task_id"])
     if refused:
         raise refused[0][0] from refused[0][1]
 

@@ -6,9 +6,16 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, TypeAdapter
 
-from kafka_retry.core.event import FAILED, MAX_KEY_LENGTH, MAX_MESSAGE_LENGTH, Event, clip, new_task
+from kafka_retry.core.decide import Outcome
+from kafka_retry.core.event import (
+    FAILED,
+    MAX_KEY_LENGTH,
+    OUTCOME,
+    RETRY_AFTER,
+    Event,
+    new_task,
+)
 from kafka_retry.handlers.arguments import Unstorable
-from kafka_retry.handlers.diagnostics import describe
 from kafka_retry.wire.headers import trace_in
 from kafka_retry.wire.ids import derived_id, is_uuid
 
@@ -29,11 +36,31 @@ class KafkaRecord:
     key: bytes | None
     headers: list[tuple[str, bytes | None]]
     value: bytes | None = None
+    timestamp: int | None = None  # in milliseconds since the Unix epoch
 
     @classmethod
     def of(cls, message: Any) -> Self:
-        place = message.topic(), message.partition(), message.offset()
-        return cls(*place, message.key(), list(message.headers() or ()), message.value())
+        """From a record of confluent-kafka, aiokafka or kafka-python."""
+        names = "topic", "partition", "offset", "key", "headers", "value", "timestamp"
+        if not all(hasattr(message, name) for name in names):
+            raise Unstorable(
+                f"hand over the consumer's whole record, not a {type(message).__name__}"
+            )
+        fields = {name: getattr(message, name) for name in names}
+        if callable(message.topic):  # confluent-kafka's has methods
+            fields = {name: method() for name, method in fields.items()}
+            fields["timestamp"] = fields["timestamp"][1]
+        for part in "key", "value":
+            if not isinstance(fields[part], bytes | bytearray | memoryview | None):
+                raise Unstorable(
+                    f"the record's {part} has been decoded to a {type(fields[part]).__name__}; "
+                    "consume bytes, without a deserializer, and decode them in the handler"
+                )
+            fields[part] = None if fields[part] is None else bytes(fields[part])
+        headers = fields["headers"] or ()
+        fields["headers"] = list(headers.items() if isinstance(headers, dict) else headers)
+        fields["timestamp"] = fields["timestamp"] if (fields["timestamp"] or 0) > 0 else None
+        return cls(**fields)
 
     def header(self, name: str) -> str:
         return (dict(self.headers).get(name) or b"").decode(errors="replace")
@@ -57,22 +84,25 @@ def place_of(task: Event) -> bytes:
     return json.dumps([*place, task["deadline"]]).encode()
 
 
-def task_for(name: str, record: KafkaRecord, error: BaseException | str, now: float) -> Event:
+def task_for(name: str, record: KafkaRecord, failure: Outcome, now: float) -> Event:
     """The value goes in as bytes, since JSON would make it a third larger."""
     theirs = [header for header in record.headers if header[0] not in (TOKEN_HEADER, TASK_HEADER)]
     arguments = _ARGUMENTS.dump_json({"record": replace(record, headers=theirs, value=None)})
     if (size := len(arguments) + len(record.value or b"")) > MAX_RECORD_BYTES:
         raise Unstorable(f"the record takes {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
     key = (record.key or b"").decode(errors="backslashreplace")[:MAX_KEY_LENGTH]
-    task_id = derived_id(name, record.topic, record.partition, record.offset)
+    # With the timestamp, since a topic that is made anew uses its offsets again.
+    task_id = derived_id(name, record.topic, record.partition, record.offset, record.timestamp)
     task = new_task(task_id, name, key, arguments.decode(), now)
     task["kind"], task["raw"] = FAILED, record.value or b""
     task["extra"] = {RAW_IS_RECORD: "null" if record.value is None else "bytes"}
     task["extra"] |= trace_in(record.header)
-    if isinstance(error, BaseException):
-        task["error_type"], task["error_message"], task["traceback"] = describe(error)
-    else:
-        task["error_message"] = clip(error, MAX_MESSAGE_LENGTH)
+    if failure.name != FAILED:
+        task["extra"][OUTCOME] = failure.name
+    if failure.retry_after is not None:
+        task["extra"][RETRY_AFTER] = str(failure.retry_after)
+    task["error_type"], task["error_message"] = failure.error_type, failure.error_message
+    task["traceback"] = failure.traceback
     match _json(record.header(TASK_HEADER)):
         case [str(id), str(handler), int(generation), int(attempt), int(step), float(deadline)] if (
             handler == name

@@ -1,12 +1,12 @@
 """An app's way out: it stores events, and says `NotScheduled` when it cannot."""
 
 import asyncio
-import os
 import time
+import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 from kafka_retry.calling.fallback import Fallback, outbox_rows
@@ -14,9 +14,12 @@ from kafka_retry.calling.live import LiveSettings
 from kafka_retry.core.control import CANCEL
 from kafka_retry.core.errors import NotScheduled, Unavailable
 from kafka_retry.core.event import CALLER, DEAD, Event
+from kafka_retry.forks import PerProcess
+from kafka_retry.handlers.arguments import Unstorable
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.kafka.publisher import KafkaPublisher, Publisher
+from kafka_retry.observe.logs import log
 from kafka_retry.observe.metrics import NOT_SCHEDULED
 from kafka_retry.settings import Settings
 from kafka_retry.wire.codec import encode
@@ -36,7 +39,7 @@ class Sender:
     def __init__(self, settings: Settings, handlers: Mapping[str, Handler]) -> None:
         self._handlers = handlers
         self.clock: Callable[[], float] = time.time
-        self.sleep: Callable[[float], None] = time.sleep
+        self.sleep: Callable[[float], None] = lambda seconds: time.sleep(seconds)  # once patched
         self.sleep_async: Callable[[float], Awaitable[None]] = asyncio.sleep
         self._use(settings)
 
@@ -52,12 +55,12 @@ class Sender:
         self, events: Sequence[Event], began: float | None = None, earlier: Sequence[Event] = ()
     ) -> None:
         """Return once the tasks are stored, and the history of their `earlier` attempts."""
-        awaited, history = self._writes(events)
         try:
+            awaited, history = self._writes(events)
             self.deliver(awaited + self.history(earlier), history, began)
-        except Unavailable as error:
+        except Exception as error:
             ids = [event["task_id"] for event in events]
-            raise self.refusal(events[0]["handler"], str(error), ids) from None
+            raise self.refusal(events[0]["handler"], why_not_stored(error), ids) from None
 
     def rows(self, events: Sequence[Event]) -> list[dict[str, Any]]:
         """The same, for the outbox in a caller's own transaction."""
@@ -105,11 +108,15 @@ class Sender:
 
     def note(self, events: Sequence[Event]) -> None:
         """History alone, without waiting: the call has succeeded, and must not fail for this."""
-        with suppress(Unavailable):
+        with suppress(Exception):
             self.publisher.publish_later(self.history(events))
 
     def history(self, events: Sequence[Event]) -> list[Write]:
         return [history_write(event, encode(event), self.settings.topics) for event in events]
+
+    def is_switched_off(self, handler: str) -> bool:
+        switch = self.live.control.overrides(handler).get("enabled", "on")
+        return not self.settings.enabled or switch in ("off", "false")
 
     def deadline(self, began: float | None) -> float:
         return (began or time.monotonic()) + self.settings.publish_timeout
@@ -160,20 +167,23 @@ class Sender:
         return awaited, history
 
 
+def why_not_stored(error: Exception) -> str:
+    """For `NotScheduled`, which is all that a caller gets even when the fault is in our code."""
+    if isinstance(error, Unavailable | Unstorable):
+        return str(error)
+    log.error("storing a task failed:\n%s", "".join(traceback.format_tb(error.__traceback__)))
+    return f"storing it raised {type(error).__name__}"  # whose text may quote a secret
+
+
 async def off_loop(store: Callable[..., T], *args: object) -> T:
     """Run `store(*args, began)` on a thread. It finishes even if the caller is cancelled."""
     began = time.monotonic()
     try:
-        stored = _threads().submit(store, *args, began)
+        stored = _threads.get().submit(store, *args, began)
     except RuntimeError:  # the interpreter is exiting, and starts no more work on threads
         return store(*args, began)
     return await asyncio.shield(asyncio.wrap_future(stored))
 
 
-@cache
-def _threads() -> ThreadPoolExecutor:
-    """Not the loop's own pool, which a Kafka outage would fill."""
-    return ThreadPoolExecutor(32, "kafka-retry-send")
-
-
-os.register_at_fork(after_in_child=_threads.cache_clear)
+# Not the loop's own pool, which a Kafka outage would fill.
+_threads = PerProcess(partial(ThreadPoolExecutor, 32, "kafka-retry-send"))

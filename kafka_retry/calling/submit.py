@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
+from uuid import UUID
 
 from kafka_retry.calling.sender import Sender, off_loop
 from kafka_retry.core.durations import MAX_DELAY, Duration, parse_duration
@@ -13,14 +14,15 @@ from kafka_retry.core.event import Event
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers.arguments import Unstorable
 from kafka_retry.handlers.handler import Handler
-from kafka_retry.handlers.signature import Args, Kwargs
-from kafka_retry.observe import tracing
-from kafka_retry.wire.ids import new_id
+from kafka_retry.handlers.signature import TO_BE_PROVIDED, Args, Kwargs
+from kafka_retry.wire.ids import new_id, task_id_for
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
+
+Id = str | int | UUID
 
 # A batch is sent in parts of this size, so its memory does not depend on its length.
 _PART_TASKS = 5000
@@ -35,6 +37,7 @@ class Schedule:
     at: float = 0.0
     rule: str = ""
     within: Any = None  # a transaction, whose outbox takes the task
+    id: str | None = None  # as its caller chose it
 
     @classmethod
     def of(
@@ -44,7 +47,10 @@ class Schedule:
         at: datetime | None,
         rule: str | None,
         within: Any,
+        id: Id | None,
     ) -> Self:
+        if id is not None and (type(id) is bool or not isinstance(id, Id) or id == ""):
+            raise ValueError(f"id takes text that is not empty, a number or a UUID, not {id!r:.60}")
         if at is not None:
             if delay is not None:
                 raise ValueError("give delay or at, not both")
@@ -57,12 +63,15 @@ class Schedule:
             0.0 if at is None else at.timestamp(),
             "" if rule is None else parse_rule(rule, sender.settings.timezone).text,
             within,
+            None if id is None else str(id),
         )
+
+    def task_id(self, handler: str) -> str:
+        return new_id() if self.id is None else task_id_for(handler, self.id)
 
     def apply(self, task: Event) -> Event:
         task["due_at"] = max(task["due_at"] + self.delay, self.at)
         task["rule"] = self.rule
-        task["extra"] = tracing.carrier()
         return task
 
     def store(self, sender: Sender, tasks: list[Event]) -> None:
@@ -82,10 +91,23 @@ class Schedule:
             await outbox.add_async(self.within, sender.rows(tasks))
 
 
-class Submitter(Generic[P]):
-    def __init__(self, sender: Sender, handler: Handler, schedule: Schedule | None = None) -> None:
-        self._sender, self._handler = sender, handler
+class Submitter(Generic[P, R_co]):
+    def __init__(
+        self,
+        sender: Sender,
+        handler: Handler,
+        call: Callable[[Args, Kwargs, str | None], R_co],
+        schedule: Schedule | None = None,
+    ) -> None:
+        self._sender, self._handler, self._call = sender, handler, call
         self._schedule = schedule or Schedule()
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co:
+        """Run it here and now, under the chosen id. A method gets `self` from its provider."""
+        if self._schedule != Schedule(id=self._schedule.id):
+            raise ValueError("a direct call takes only `id`; the other options are for submit")
+        task_id = self._schedule.task_id(self._handler.name) if self._schedule.id else None
+        return self._call(self._with_self(args), kwargs, task_id)
 
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """Store a task, and return its id once Kafka has acknowledged it."""
@@ -101,6 +123,8 @@ class Submitter(Generic[P]):
 
     def batch(self) -> "Batch[P]":
         """A context for many submits. All are acknowledged when it ends without an error."""
+        if self._schedule.id:
+            raise ValueError("an id names one task, so a batch cannot have one")
         return Batch(self._sender, self._schedule, self._task)
 
     def options(
@@ -110,27 +134,34 @@ class Submitter(Generic[P]):
         at: datetime | None = None,
         rule: str | None = None,
         within: object = None,
-    ) -> "Submitter[P]":
-        """The same handler, with a first due time, a rule or a transaction for what it submits."""
-        mine, given = self._schedule, Schedule.of(self._sender, delay, at, rule, within)
+        id: Id | None = None,
+    ) -> "Submitter[P, R_co]":
+        """The same handler, with a first due time, a rule, a transaction or an id for its task."""
+        mine, given = self._schedule, Schedule.of(self._sender, delay, at, rule, within, id)
         when = mine if delay is None and at is None else given
         schedule = Schedule(
-            when.delay, when.at, given.rule or mine.rule, mine.within if within is None else within
+            when.delay,
+            when.at,
+            given.rule or mine.rule,
+            mine.within if within is None else within,
+            given.id or mine.id,
         )
-        return Submitter(self._sender, self._handler, schedule)
+        return Submitter(self._sender, self._handler, self._call, schedule)
 
     def _task(self, args: Args, kwargs: Kwargs) -> Event:
         sender, handler = self._sender, self._handler
         if not handler.enabled:
             raise sender.refusal(handler.name, "it is switched off")
-        if handler.signature.is_method:
-            args = None, *args
-        values = handler.signature.bind(*handler.arguments.capture(args, kwargs))
+        binding, key = handler.bind(*handler.arguments.capture(self._with_self(args), kwargs))
         try:
-            stored = handler.arguments.dump(values)
+            stored = handler.arguments.dump(binding.values, binding.guessed)
         except Unstorable as why:
             raise sender.refusal(handler.name, str(why)) from None
-        return self._schedule.apply(handler.new_task(new_id(), values, stored, sender.clock()))
+        task_id = self._schedule.task_id(handler.name)
+        return self._schedule.apply(handler.new_task(task_id, binding, key, stored, sender.clock()))
+
+    def _with_self(self, args: Args) -> Args:
+        return (TO_BE_PROVIDED, *args) if self._handler.signature.is_method else args
 
 
 class Batch(Generic[P]):
@@ -224,4 +255,5 @@ class Retrying(Protocol[P, R_co]):
         at: datetime | None = None,
         rule: str | None = None,
         within: object = None,
-    ) -> Submitter[P]: ...
+        id: Id | None = None,
+    ) -> Submitter[P, R_co]: ...

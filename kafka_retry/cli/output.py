@@ -1,6 +1,5 @@
 """Tables and JSON. Users' text is printed as text: never as markup or terminal control codes."""
 
-import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,6 +7,7 @@ from contextlib import nullcontext
 from datetime import datetime
 from typing import Any, TypeVar
 
+import simplejson
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -29,7 +29,7 @@ def console() -> Console:
 
 
 def print_json(records: Iterable[Mapping[str, Any]]) -> None:
-    encode = json.JSONEncoder(default=datetime.isoformat).encode
+    encode = simplejson.JSONEncoder(default=datetime.isoformat).encode  # it writes a Decimal whole
     for record in records:
         print(encode(record))
 

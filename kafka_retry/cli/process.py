@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 def stop_on_signal(stop: Callable[[], None], drain: float) -> None:
     """SIGTERM or Ctrl+C stops cleanly. A second one, or the deadline, ends the process."""
+    from kafka_retry.forks import in_forked_children
     from kafka_retry.worker.background import LEAVE_TIMEOUT
 
     def give_up(*_: object) -> None:
@@ -40,7 +41,7 @@ def stop_on_signal(stop: Callable[[], None], drain: float) -> None:
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)
-    os.register_at_fork(after_in_child=_default_signals)
+    in_forked_children(_default_signals)
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, on_signal)
     threading.Thread(target=watch, name="kafka-retry-deadline", daemon=True).start()

@@ -101,8 +101,9 @@ def migrate(target: Target) -> None:
     from kafka_retry.db import database
 
     settings = target.settings()
-    for url in filter(None, {settings.database_url, settings.outbox_url}):
-        database.migrate(database.connect(url))
+    for setting in "database_url", "outbox_url":
+        if url := getattr(settings, setting):
+            database.migrate(database.connect(url, setting))
     typer.echo("The tables are up to date.")
 
 

@@ -1,8 +1,7 @@
 """`kafka-retry submit`, for shell scripts."""
 
-import json
 import time
-from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +9,7 @@ import typer
 
 from kafka_retry.cli.options import Target
 from kafka_retry.core.errors import ConfigError, NotScheduled, Unavailable
+from kafka_retry.core.event import Event
 
 _PART = 1000
 
@@ -29,34 +29,31 @@ def submit(
     from pydantic import ValidationError
 
     from kafka_retry.calling.sender import Sender
-    from kafka_retry.operate.submissions import Submission, explain, json_lines
+    from kafka_retry.operate.submissions import Submission, explain, json_lines, parse_json
 
     one = {"handler": handler, "id": id, "key": key, "error": error, "delay": delay, "rule": rule}
     if bool(file) == any(value is not None for value in one.values()):
         raise ConfigError("give a handler and its arguments, or --file alone")
-    sources: Iterator[tuple[str, str]]
-    if file:
-        lines = json_lines(Path("/dev/stdin") if str(file) == "-" else file)
-        sources = ((f"line {number}: ", line) for number, line in lines)
-    else:
+    settings = target.settings(follow_control=False)
+
+    def task_in(where: str, text: str, fields: dict[str, str | None]) -> Event:
         try:
-            sources = iter([("", json.dumps(one | {"arguments": json.loads(arguments)}))])
-        except ValueError as why:
-            raise ConfigError(f"the arguments are not JSON: {why}") from None
-    tasks, settings = [], target.settings(follow_control=False)
-    for where, text in sources:  # all are checked before any is sent
-        try:
-            tasks.append(
-                Submission.model_validate_json(text).event(time.time(), settings.timezone, {})
-            )
+            given = fields | {"arguments": parse_json(text)} if fields else parse_json(text)
+            return Submission.model_validate(given).event(time.time(), settings.timezone, {})
         except ValidationError as invalid:
             raise ConfigError(where + explain(invalid)) from None
         except ConfigError as why:
             raise ConfigError(f"{where}{why}") from None
-    sender = Sender(settings, {})
-    for start in range(0, len(tasks), _PART):
-        try:
-            sender.send(part := tasks[start : start + _PART])
-        except NotScheduled as refusal:
-            raise Unavailable(str(refusal)) from None
-        typer.echo("\n".join(task["task_id"] for task in part))
+
+    if file:  # all are checked before any is sent
+        lines = json_lines(Path("/dev/stdin") if str(file) == "-" else file)
+        tasks = [task_in(f"line {number}: ", line, {}) for number, line in lines]
+    else:
+        tasks = [task_in("", arguments, one)]
+    with closing(Sender(settings, {})) as sender:
+        for start in range(0, len(tasks), _PART):
+            try:
+                sender.send(part := tasks[start : start + _PART])
+            except NotScheduled as refusal:
+                raise Unavailable(str(refusal)) from None
+            typer.echo("\n".join(task["task_id"] for task in part))

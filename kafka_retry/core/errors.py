@@ -11,6 +11,8 @@ _TASK = "_kafka_retry_task"
 class RetryAfter(Exception):
     """Raised by a handler to choose the next delay. It spends an attempt like any failure."""
 
+    seconds: float | None = None  # for a subclass that gives no delay, and so follows the rule
+
     def __init__(self, delay: Duration) -> None:
         super().__init__(delay)
         if isinstance(delay, timedelta):  # often computed from a server's date, so any size
@@ -35,6 +37,10 @@ class ConfigError(ValueError):
     """A setting, rule or declaration is wrong. The message is one line that names it."""
 
 
+class NeverRan(ConfigError):
+    """A handler returned work that has not begun. Trying it again would not help."""
+
+
 class Unavailable(Exception):
     """Kafka or the database did not do what was asked. The message is one line that says why."""
 
@@ -51,4 +57,4 @@ def task_of(error: BaseException) -> str | None:
 def mark(error: BaseException, task_id: str, note: str) -> None:
     # Through the instance's dict, since some exception classes are frozen.
     vars(error)[_TASK] = task_id
-    vars(error).setdefault("__notes__", []).append(note)
+    vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), note]

@@ -37,6 +37,13 @@ CALLER: Final = "caller"
 # In the `extra` of the history of a replay that repaired the arguments.
 ARGUMENTS_BEFORE: Final = "arguments_before"
 
+# In a task's `extra`: how its arguments were passed, and the types that hints would not restore.
+POSITIONS: Final = "arguments.positions"
+TYPES: Final = "arguments.types"
+# In the `extra` of a `failed` event: an outcome other than that, and a delay in seconds.
+OUTCOME: Final = "failure.outcome"
+RETRY_AFTER: Final = "failure.retry_after"
+
 # Which kinds outrank which.
 _FOR_GOOD = {SUCCEEDED: 2, CANCELLED: 1}
 _FOR_ITS_GENERATION = {MERGED: 3, DISCARDED: 2, DEAD: 1}

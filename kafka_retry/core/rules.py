@@ -55,11 +55,12 @@ class Exponential(Rule):
 class Calendar(Rule):
     cron: str
     zone: ZoneInfo
+    second: int  # not a sixth field of `cron`, with which cronsim passes over a skipped hour
 
     def due(self, step: int, now: float, task_id: str) -> float:
         # In the repeated hour of a clock change, the next wall time can lie in the past.
-        times = CronSim(self.cron, datetime.fromtimestamp(now, self.zone))
-        return next(due for time in times if (due := time.timestamp()) > now)
+        times = CronSim(self.cron, datetime.fromtimestamp(now - self.second, self.zone))
+        return next(due for time in times if (due := time.timestamp() + self.second) > now)
 
 
 @lru_cache(maxsize=1024)
@@ -99,8 +100,8 @@ def _parse(text: str, zone: str | None) -> Rule:
         if not match:
             raise ValueError("write onTime-HH:MM:SS-RETRIES, as in 'onTime-23:59:59-3'")
         hour, minute, second, retries = match.groups()
-        cron = f"{second} {minute} {hour} * * *"
-        return _calendar(daily, cron, options | {"retries": retries}, zone)
+        cron = f"{minute} {hour} * * *"
+        return _calendar(daily, cron, options | {"retries": retries}, zone, int(second))
     unit = "s" if text.startswith("onInterval-") else ""
     parts = text.removeprefix("onInterval-").split(",")
     return Intervals(text, len(parts), tuple(parse_duration(p.strip() + unit) for p in parts))
@@ -121,7 +122,9 @@ def _exponential(text: str, rest: str) -> Rule:
     return Exponential(text, _retries(options), first, cap, factor, jitter)
 
 
-def _calendar(head: str, cron: str, options: dict[str, str], default_zone: str | None) -> Rule:
+def _calendar(
+    head: str, cron: str, options: dict[str, str], default_zone: str | None, second: int = 0
+) -> Rule:
     name = options.get("zone", default_zone)
     if not name:
         raise ValueError("it needs a time zone: add zone=Europe/Berlin, or set `timezone`")
@@ -129,7 +132,7 @@ def _calendar(head: str, cron: str, options: dict[str, str], default_zone: str |
     if next(CronSim(cron, datetime(2000, 1, 1, tzinfo=zone)), None) is None:
         raise ValueError("no date matches it")
     count = f" retries={retries}" if head.startswith("cron") else ""
-    return Calendar(f"{head}{count} zone={name}", retries, cron, zone)
+    return Calendar(f"{head}{count} zone={name}", retries, cron, zone, second)
 
 
 def _options(text: str, *known: str) -> tuple[str, dict[str, str]]:

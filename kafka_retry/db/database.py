@@ -1,25 +1,20 @@
 """Connecting to the database, and keeping its schema current."""
 
+import inspect
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, create_engine, event, exc, make_url
+from sqlalchemy import Connection, Engine, create_engine, event, exc
 
 from kafka_retry.core.errors import ConfigError, Unavailable
+from kafka_retry.db import urls
 
 # Not `alembic_version`, which belongs to the user's own migrations.
 VERSION_TABLE = "kafka_retry_version"
 
-# URLs that name no driver get the one that our extras install.
-_DRIVERS = {
-    "postgres": "postgresql+psycopg",
-    "postgresql": "postgresql+psycopg",
-    "mysql": "mysql+pymysql",
-    "mariadb": "mariadb+pymysql",
-}
 _MIGRATING = threading.Lock()  # Alembic keeps its state in globals
 # Several sinks may start at once.
 _MIGRATION_LOCKS = {
@@ -29,24 +24,20 @@ _MIGRATION_LOCKS = {
 }
 
 
-def connect(url: str) -> Engine:
+def connect(url: str, setting: str = "database_url") -> Engine:
+    """`setting` is the name that errors give the URL."""
     try:
-        parsed = make_url(url)
-        parsed = parsed.set(drivername=_DRIVERS.get(parsed.drivername, parsed.drivername))
-        patient = parsed.get_backend_name() == "sqlite" or "connect_timeout" in parsed.query
-        options = {} if patient else {"connect_timeout": 5}  # or a silent host hangs us for minutes
+        parsed, options = urls.parse(url)
         engine = create_engine(
             parsed, pool_pre_ping=True, hide_parameters=True, connect_args=options
         )
-    except (exc.ArgumentError, ValueError):  # whose text may hold the password
-        example = "postgresql://user:password@host/name"
-        raise ConfigError(f"bad setting database_url: write it as in {example}") from None
+        _check_options(engine)
+    except (exc.ArgumentError, ValueError) as error:
+        raise ConfigError(f"bad setting {setting}: {error}") from None
     except ImportError as error:
-        raise ConfigError(
-            f"database_url needs the driver {error.name}: install the postgresql or mysql extra"
-        ) from None
-    if family(engine) not in _MIGRATION_LOCKS:
-        raise ConfigError("bad setting database_url: use SQLite, PostgreSQL, MySQL or MariaDB")
+        ours = error.name in ("psycopg", "pymysql")
+        fix = "install the postgresql or mysql extra" if ours else "install it, or name no driver"
+        raise ConfigError(f"{setting} needs the driver {error.name}: {fix}") from None
     if family(engine) == "sqlite":
         event.listen(engine, "connect", _prepare_sqlite)
     return engine
@@ -102,6 +93,14 @@ def migrate(engine: Engine) -> None:
         raise ConfigError(f"the database is from a newer kafka-retry: {error}") from None
     finally:
         engine.dispose()  # MySQL's lock lasts as long as its connection
+
+
+def _check_options(engine: Engine) -> None:
+    """PyMySQL would raise `TypeError` for an unknown one, at each attempt to connect."""
+    if engine.driver == "pymysql":
+        known = inspect.signature(engine.dialect.loaded_dbapi.connect).parameters
+        if unknown := engine.dialect.create_connect_args(engine.url)[1].keys() - known.keys():
+            raise ValueError(f"PyMySQL has no option {min(unknown)!r:.40}")
 
 
 def _prepare_sqlite(connection: Any, _: object) -> None:

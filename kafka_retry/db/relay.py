@@ -72,7 +72,7 @@ def _on_its_tier(write: Write, settings: Settings, now: float) -> Write:
 
 class Relay:
     def __init__(self, settings: Settings, url: str) -> None:
-        self._settings, self._engine = settings, connect(url)
+        self._settings, self._engine = settings, connect(url, "outbox_url")
         self._stopping = threading.Event()
         self._log = Throttled()
 

@@ -1,22 +1,20 @@
 """A call's arguments as a JSON object by parameter name, and back again by their type hints."""
 
-import json
-from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
-from pydantic_core import to_json
+from pydantic import ValidationError
 
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import MAX_ARGUMENT_BYTES
+from kafka_retry.core.jsontext import dumps, loads
+from kafka_retry.handlers import exact
 from kafka_retry.handlers.schema import Codecs, Schema, UnstorableHint
-from kafka_retry.handlers.secrets import MASKING, SECRET_TYPES, Stored
-from kafka_retry.handlers.secrets import to_json as to_text
-from kafka_retry.handlers.signature import Args, Kwargs, Signature
-from kafka_retry.handlers.values import Refused, all_immutable, fields_of, same, snapshot
+from kafka_retry.handlers.secrets import MASKING, Stored
+from kafka_retry.handlers.signature import UNDECLARED, Args, Kwargs, Signature
+from kafka_retry.handlers.values import Refused, all_plain, round_trip, snapshot, type_name
 
 
 class Unstorable(Exception):
@@ -27,168 +25,190 @@ class Unfit(Exception):
     """This process's code cannot run a stored task, though another version's might."""
 
 
-class _Different(Exception):
-    pass
-
-
 class Arguments:
     def __init__(self, signature: Signature, codecs: Codecs, dropped: Sequence[str]) -> None:
         """`dropped` names parameters that stored tasks may still have, and that are ignored."""
         self._signature, self._codecs = signature, codecs
         self._dropped = set(dropped) - signature.stored.keys()
-        with suppress(NameError):  # a hint may name a class further down; `check` tries again
-            _ = self._schema
+        self._names = frozenset((*signature.stored, *(UNDECLARED if signature.meddling else ())))
+        self._schemas: dict[tuple[frozenset[str], frozenset[str]], Schema] = {}
+        self._met: dict[str, set[type]] = {}  # by parameter
+        self.untried = False  # whether a call has passed a kind of value that none had before
+        for name in signature.stored:
+            try:
+                signature.stored_hint(name, importing=False)
+            except NameError as error:  # it may be defined further down; `check` tries again
+                self.untried = True
+                if not signature.scope.may_define(error.name):
+                    raise ConfigError(f"the hint of {name!r} cannot be resolved: {error}") from None
+        if not self.untried:
+            with suppress(NameError):  # of a record's field
+                _ = self._schema
 
     def check(self) -> None:
         try:
             _ = self._schema
         except NameError as error:
-            raise ConfigError(f"a type hint cannot be resolved: {error}") from None
+            raise ConfigError(f"a type hint cannot be resolved: {_why(error, False)}") from None
 
     def capture(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
         """The arguments as they are now. The rest of the work is left for a call that fails."""
-        if not all_immutable(args):
+        if not all_plain(args):
             names = iter(self._signature.positional)
-            args = tuple(self._copy(next(names, ""), value) for value in args)
-        return args, kwargs and {name: self._copy(name, value) for name, value in kwargs.items()}
+            args = tuple([self._copy(next(names, ""), value) for value in args])
+        if kwargs and not all_plain(kwargs.values()):
+            kwargs = {name: self._copy(name, value) for name, value in kwargs.items()}
+        return args, kwargs
 
-    def dump(self, values: Kwargs) -> Stored:
+    def dump(self, values: Kwargs, guessed: bool = False) -> Stored:
+        """With `guessed`, the names may be wrong, so any of the values may be a secret."""
         try:
-            has_secrets = self._schema.has_secrets
-        except (NameError, ConfigError) as error:  # a hint that is still not resolved
+            self.check()
+        except ConfigError as error:
             raise Unstorable(str(error)) from None
-        if not has_secrets:
-            return Stored(_checked(values, self._round_trip))
-        whole = json.loads(_checked(values, self._round_trip, discreet=True))
-        shown = json.loads(
-            self._schema.write(
-                values, by_alias=True, round_trip=True, warnings=False, context=MASKING
-            )
-        )
-        shown = _only_where(whole, shown)
-        secret = {name: whole[name] for name in self.secret_names if name in whole}
-        stored = Stored(to_text(shown), to_text(secret))
-        if self._schema.writes_secrets_itself or json.loads(stored.whole()) != whole:
-            # A user's own serializer may have shown one, or a mask could not be put back.
-            stored = Stored(to_text(whole)).sealed(self.secret_names)
-        return _within_limit(stored)
+        for name, value in values.items():
+            refuse_if_marked(name, value)
+        if not (stored := self._by_hints(values)):
+            fitting = {n: value for n, value in values.items() if self._by_hints({n: value})}
+            stored = self._by_hints(fitting)
+            others = {n: value for n, value in values.items() if not stored or n not in fitting}
+            stored = self._exactly(others, stored or Stored("{}"))
+        return within_limit(stored.sealed(values) if guessed and self.secret_names else stored)
 
     def dump_secret(self, values: Kwargs) -> Stored:
         """The secret parameters alone, to know what to hide when the rest cannot be stored."""
         try:
             return self.dump({name: values[name] for name in self.secret_names if name in values})
-        except Unstorable:
+        except (Unstorable, NameError, ConfigError):
             return Stored("{}")
 
-    def restore(self, arguments: str, secrets: str) -> Kwargs:
+    def restore(self, stored: Stored) -> Kwargs:
         try:
-            whole = Stored(arguments, secrets).whole() if secrets else arguments or "{}"
-            values: Kwargs = self._schema.read(whole)
+            values = self._read_noted(stored) if stored.types else self._schema.read(stored.whole())
         except Exception as error:  # users' validators can raise anything
-            raise Unfit(f"the arguments do not fit the handler: {_why(error, secrets)}") from None
+            why = _why(error, stored.secrets)
+            raise Unfit(f"the arguments do not fit the handler: {why}") from None
         for name in self._dropped:
             values.pop(name, None)
-        return values
+        return values  # type: ignore[no-any-return]
 
     @cached_property
     def secret_names(self) -> list[str]:
         """The parameters that are secret, or have a secret somewhere inside."""
         names = self._signature.stored if self._schema.has_secrets else ()
-        return [name for name in names if self._build([name], ()).has_secrets]
+        return [name for name in names if self._schema_of([name], ()).has_secrets]
 
     def _copy(self, name: str, value: Any) -> Any:
-        return value if name in self._signature.provided else snapshot(value, self._codecs)
+        if name in self._signature.provided:
+            return value
+        met = self._met.setdefault(name if name in self._names else "", set())
+        known = len(met)
+        copied = snapshot(value, self._codecs, met)
+        self.untried |= len(met) > known
+        return copied
 
-    def _round_trip(self, values: Kwargs) -> bytes:
-        complete = self._signature.required.issubset(values)
-        schema = self._schema if complete else self._build(values, ())
-        # First without a model's unset fields, so that they are still unset in the retry. That
-        # fails for a default that is made anew each time.
-        for exclude_unset in True, False:
-            stored = schema.write(
-                values, by_alias=True, round_trip=True, warnings=False, exclude_unset=exclude_unset
-            )
+    def _by_hints(self, values: Kwargs) -> Stored | None:
+        schema = self._schema if self._required.issubset(values) else self._schema_of(values, ())
+        try:
+            text = round_trip(schema, values, self._codecs)
+        except Exception:  # whatever a serializer or a comparison makes of a strange value
+            return None
+        if text is None or not schema.has_secrets:
+            return None if text is None else Stored(text)
+        whole = loads(text)
+        shown = _only_where(whole, loads(schema.write(values, context=MASKING)))
+        secret = {name: whole[name] for name in self.secret_names if name in whole}
+        stored = Stored(dumps(shown), dumps(secret))
+        if schema.writes_secrets_itself or loads(stored.whole()) != whole:
+            # A user's own serializer may have shown one, or a mask could not be put back.
+            return Stored(text).sealed(self.secret_names)
+        return stored
+
+    def _exactly(self, values: Kwargs, rest: Stored) -> Stored:
+        """Add values to `rest`, each with a note of its types."""
+        written, notes, secret = {}, {}, []
+        for name, value in values.items():
+            hint = self._signature.stored_hint(name)
+            writer = exact.Writer(self._classes, hint is not Any, name in self.secret_names)
             try:
-                restored = schema.read(stored)
-            except ValidationError:
-                if exclude_unset:
-                    continue
-                raise
-            if same(values, restored, self._codecs):
-                return stored
-        raise _Different("it would come back different; give it a type hint that matches exactly")
+                written[name], notes[name] = writer.write(value)
+                restored = exact.read(loads(dumps(written[name])), notes[name], self._classes)
+                if dumps(writer.write(restored)[0]) != dumps(written[name]):
+                    raise ValueError("it would come back different")
+            except Exception as error:
+                is_leaf = isinstance(error, exact.NoExactForm)
+                why = f"{error} has no JSON form" if is_leaf else _why(error, writer.has_secrets)
+                raise Unstorable(
+                    f"the parameter {name!r} cannot be stored: its value is of type "
+                    f"{type_name(type(value))} and its hint is {type_name(hint)}; {why}"
+                ) from None
+            secret += [name] * writer.has_secrets
+        shown = dumps(loads(rest.arguments) | written)
+        return Stored(shown, rest.secrets, dumps(notes)).sealed(secret)
+
+    def _read_noted(self, stored: Stored) -> Any:
+        whole, values = loads(stored.whole()), {}
+        for name, note in loads(stored.types).items():
+            if name in whole and name in self._names:
+                with suppress(exact.UnknownClass):  # renamed since, so its hint must do
+                    values[name] = exact.read(whole[name], note, self._classes)
+                    del whole[name]
+        schema = self._schema_of(self._names, self._required - values.keys())
+        return schema.read(dumps(whole)) | values
+
+    @property
+    def _required(self) -> set[str]:
+        """None under a decorator that may supply any of them."""
+        return set() if self._signature.meddling else self._signature.required
+
+    @cached_property
+    def _classes(self) -> exact.Classes:
+        return exact.Classes(self._schema.classes, self._codecs)
 
     @cached_property
     def _schema(self) -> Schema:
         try:
-            return self._build(self._signature.stored, self._signature.required)
+            return self._schema_of(self._names, self._required)
         except UnstorableHint:
             for name in self._signature.stored:
                 try:
-                    self._build([name], ())
+                    self._schema_of([name], ())
                 except UnstorableHint:
                     raise ConfigError(
                         f"the parameter {name!r} has a type that cannot be stored, "
-                        f"{self._signature.hint(name)!r}; call app.register_type first, "
-                        "or give it the default Provided()"
+                        f"{self._signature.hint(name)!r}; call app.register_type first, give it "
+                        "the default Provided(), or if a decorator supplies it, list it in `injected`"
                     ) from None
             raise
 
-    def _build(self, names: Collection[str], required: Collection[str]) -> Schema:
-        hints = {name: self._signature.stored_hint(name) for name in names}
-        return Schema(hints | dict.fromkeys(self._dropped, Any), required, self._codecs)
+    def _schema_of(self, names: Collection[str], required: Collection[str]) -> Schema:
+        if (key := (frozenset(names), frozenset(required))) not in self._schemas:
+            in_order = [name for name in (*self._signature.stored, *UNDECLARED) if name in names]
+            hints = {name: self._signature.stored_hint(name) for name in in_order}
+            hints |= dict.fromkeys(self._dropped, Any)
+            self._schemas[key] = Schema(hints, required, self._codecs)
+        return self._schemas[key]
 
 
-def dump_untyped(values: Mapping[str, Any], codecs: Codecs, secret: Collection[str]) -> Stored:
-    """For a handler whose signature only the worker may know."""
-    found_secret = set(secret)
-
-    def plain(name: str, value: Any) -> Any:
-        if type(value) in codecs:
-            return codecs[type(value)].encode(value)
-        if isinstance(value, SECRET_TYPES):
-            found_secret.add(name)
-            return value.get_secret_value()
-        if isinstance(value, BaseModel):
-            value = value.model_dump(by_alias=True, round_trip=True)
-        if (fields := value if isinstance(value, dict) else fields_of(value)) is not None:
-            return {key: plain(name, item) for key, item in fields.items()}
-        return (
-            [plain(name, item) for item in value]
-            if isinstance(value, list | tuple | Set | deque)
-            else value
-        )
-
-    def write(some: Kwargs) -> bytes:
-        whole = {name: plain(name, value) for name, value in some.items()}
-        return to_json(whole, bytes_mode="base64", inf_nan_mode="strings")
-
-    whole = Stored(_checked({n: snapshot(value, codecs) for n, value in values.items()}, write))
-    return _within_limit(whole.sealed(found_secret)) if found_secret else whole
+def refuse_if_marked(name: str, value: Any) -> None:
+    """A snapshot marks each argument that it could not copy; `*args` holds several."""
+    items = value.values() if type(value) is dict else value if type(value) is tuple else ()
+    for each in value, *items:
+        if type(each) is Refused:
+            raise Unstorable(f"the parameter {name!r} cannot be stored: {each.why}")
 
 
-def _checked(values: Kwargs, write: Callable[[Kwargs], bytes], discreet: bool = False) -> str:
-    """`values` as JSON, or an error that names the parameter at fault."""
-    for name, value in values.items():
-        if type(value) is Refused:
-            raise Unstorable(f"the parameter {name!r} cannot be stored: {value.why}")
-    try:
-        stored = write(values)
-    except Exception as whole:
-        for name, value in values.items():
-            try:
-                write({name: value})
-            except Exception as error:
-                why = _why(error, discreet)
-                raise Unstorable(f"the parameter {name!r} cannot be stored: {why}") from None
-        raise Unstorable(f"the arguments cannot be stored: {_why(whole, discreet)}") from None
-    if len(stored) > MAX_ARGUMENT_BYTES:
-        largest = max(values, key=lambda name: len(write({name: values[name]})))
+def within_limit(stored: Stored) -> Stored:
+    if 4 * sum(map(len, stored)) <= MAX_ARGUMENT_BYTES:  # whatever its characters are
+        return stored
+    if (size := sum(len(part.encode()) for part in stored)) > MAX_ARGUMENT_BYTES:
+        whole = loads(stored.whole())
+        largest = max(whole, key=lambda name: len(dumps(whole[name])))
         raise Unstorable(
-            f"the arguments take {len(stored):,} bytes, and the limit is {MAX_ARGUMENT_BYTES:,}; "
+            f"the arguments take {size:,} bytes, and the limit is {MAX_ARGUMENT_BYTES:,}; "
             f"the largest is the parameter {largest!r}"
         )
-    return stored.decode()
+    return stored
 
 
 def _only_where(whole: Any, shown: Any) -> Any:
@@ -202,12 +222,6 @@ def _only_where(whole: Any, shown: Any) -> Any:
     return shown
 
 
-def _within_limit(stored: Stored) -> Stored:
-    if sum(len(part.encode()) for part in stored) > MAX_ARGUMENT_BYTES:
-        raise Unstorable(f"with their secrets, the arguments pass {MAX_ARGUMENT_BYTES:,} bytes")
-    return stored
-
-
 def _why(error: Exception, secrets: object) -> str:
     """Pydantic's own text quotes the value, and a validator's may."""
     if isinstance(error, ValidationError):
@@ -215,8 +229,4 @@ def _why(error: Exception, secrets: object) -> str:
         return (
             f"{'.'.join(map(str, first['loc'])) or 'JSON'}: {first['type' if secrets else 'msg']}"
         )
-    return (
-        type(error).__name__
-        if secrets and not isinstance(error, _Different)
-        else str(error).partition("\n")[0]
-    )
+    return type(error).__name__ if secrets else str(error).partition("\n")[0]

@@ -8,18 +8,14 @@ from functools import lru_cache
 from types import CodeType
 
 from kafka_retry.core.event import MAX_MESSAGE_LENGTH, MAX_NAME_LENGTH, MAX_TRACEBACK_LENGTH, clip
+from kafka_retry.forks import PerProcess
 
 _MAX_RELATED = 5
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _OUR_FRAMES = tuple(os.path.join(_PACKAGE, part) for part in ("calling", "handlers", "worker"))
 
 
-@lru_cache(maxsize=1)
-def host() -> str:
-    return f"{socket.gethostname()}:{os.getpid()}"
-
-
-os.register_at_fork(after_in_child=host.cache_clear)
+host = PerProcess(lambda: f"{socket.gethostname()}:{os.getpid()}").get
 
 
 class FailedResult(Exception):

@@ -1,6 +1,5 @@
 """What an app offers all of its handlers."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -28,6 +27,4 @@ class Extensions:
     def tell(self, handler: str, event: Event) -> None:
         for listener in self.listeners:
             if listener.handler in (None, handler):
-                listener.offer(event)
-                if self.listener_wait:
-                    listener.wait(time.monotonic() + self.listener_wait)
+                listener.offer(event, self.listener_wait)

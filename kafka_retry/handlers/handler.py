@@ -11,13 +11,15 @@ from typing import Any
 
 from kafka_retry.core.decide import Outcome, Policy
 from kafka_retry.core.durations import format_duration, parse_duration
-from kafka_retry.core.errors import ConfigError, GiveUp, RetryAfter
+from kafka_retry.core.errors import ConfigError, GiveUp, NeverRan, RetryAfter
 from kafka_retry.core.event import (
     FAILED,
     GAVE_UP,
     MAX_KEY_LENGTH,
     NOT_RETRYABLE,
+    POSITIONS,
     SUCCEEDED,
+    TYPES,
     Event,
     clip,
     new_task,
@@ -26,10 +28,13 @@ from kafka_retry.core.overrides import parse_override, parse_rate
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers import options as declared
 from kafka_retry.handlers.arguments import Arguments
+from kafka_retry.handlers.callables import is_async
 from kafka_retry.handlers.diagnostics import FailedResult, describe, host
 from kafka_retry.handlers.extensions import Extensions
 from kafka_retry.handlers.secrets import MASK, SECRET_TYPES, Stored
-from kafka_retry.handlers.signature import Kwargs, Signature
+from kafka_retry.handlers.signature import Args, Binding, Kwargs, Signature
+from kafka_retry.handlers.transient import retry_after_of
+from kafka_retry.observe import tracing
 from kafka_retry.observe.logs import log
 from kafka_retry.observe.metrics import HandlerMetrics
 from kafka_retry.settings import Settings
@@ -52,18 +57,21 @@ class Handler:
         extensions: Extensions,
     ) -> None:
         self.name, self.extensions, self._options = name, extensions, options
-        self.is_async = inspect.iscoroutinefunction(function)
         try:
             declared.check_declaration(function, options)
+            self.is_async = is_async(function)
             self.names = name, *declared.names_in(options.get("aliases", ()))
             for alias in self.names:
                 declared.check_name(alias)
-            self.signature = Signature(function)
-            self.repeat = declared.repeat_signature(self.signature, options.get("retry_with"))
+            self.signature = Signature(function, declared.names_in(options.get("injected", ())))
+            self.repeat = declared.repeat_signature(self.signature, options)
             dropped = declared.names_in(options.get("dropped", ()))
             self.arguments = Arguments(self.signature, extensions.codecs, dropped)
             self.retry_if = options.get("retry_if")
             self._matches = declared.matcher(options.get("on", Exception))
+            self._reads_answers = not all(
+                map(inspect.isclass, declared.tests_in(options.get("on", ())))
+            )
             self._key = declared.key_reader(options.get("key"), self.signature)
             key = options.get("key")
             self._key_path = key.split(".") if isinstance(key, str) else []
@@ -144,24 +152,41 @@ class Handler:
         except (ConfigError, NameError) as error:
             raise ConfigError(f"handler {self.name!r}: {error}") from None
 
-    def new_task(self, task_id: str, values: Kwargs, stored: Stored, now: float) -> Event:
-        task = new_task(task_id, self.name, self.key_of(values), stored.arguments, now)
-        task["secrets"] = stored.secrets
+    def bind(self, args: Args, kwargs: Kwargs) -> tuple[Binding, str]:
+        """A call's values by name, and its key. Raises `TypeError` as the call would."""
+        bindings = self.signature.bind(args, kwargs)
+        if len(bindings) == 1:
+            return bindings[0], self.key_of(bindings[0].values)
+        keyed = {key: each for each in bindings if (key := self.key_of(each.values))}
+        if len(keyed) > 1:  # a wrong key could merge or cancel somebody else's task
+            log.warning("%s has no key: list what its decorator supplies in `injected`", self.name)
+        key = next(iter(keyed)) if len(keyed) == 1 else ""
+        return keyed.get(key, bindings[0]), key
+
+    def new_task(
+        self, task_id: str, binding: Binding, key: str, stored: Stored, now: float
+    ) -> Event:
+        task = new_task(task_id, self.name, key, stored.arguments, now)
+        task["secrets"], task["extra"] = stored.secrets, tracing.carrier()
+        if binding.positions:
+            task["extra"][POSITIONS] = binding.positions
+        if stored.types:
+            task["extra"][TYPES] = stored.types
         if self.has_lanes:
             task["lane"] = _text_at(self._lane_path, stored.arguments)
         return task
 
-    def restore(self, arguments: str, secrets: str) -> Kwargs:
-        return self.arguments.restore(arguments, secrets)
+    def restore(self, task: Event) -> Kwargs:
+        types = task["extra"].get(TYPES, "")
+        return self.arguments.restore(Stored(task["arguments"], task["secrets"], types))
 
     def complete(self, task: Event) -> None:
         """Fill in what a sender without the signature could not know: secrets, key and lane."""
         if self.arguments.secret_names:
             with suppress(ValueError, AttributeError, TypeError):  # not an object: it will not fit
                 stored = Stored(task["arguments"], task["secrets"])
-                task["arguments"], task["secrets"] = stored = stored.sealed(
-                    self.arguments.secret_names
-                )
+                stored = stored.sealed(self.arguments.secret_names)
+                task["arguments"], task["secrets"] = stored.arguments, stored.secrets
                 task["error_message"] = stored.hider()(task["error_message"])
         if self._key_path and not task["key"]:
             task["key"] = _text_at(self._key_path, task["arguments"])
@@ -194,8 +219,8 @@ class Handler:
     def classify(self, error: BaseException) -> str:
         if isinstance(error, FailedResult):
             return FAILED if error.retryable else GAVE_UP
-        if isinstance(error, GiveUp):
-            return GAVE_UP
+        if isinstance(error, GiveUp | NeverRan):
+            return GAVE_UP if isinstance(error, GiveUp) else NOT_RETRYABLE
         try:
             return (
                 FAILED if isinstance(error, RetryAfter) or self._matches(error) else NOT_RETRYABLE
@@ -204,6 +229,12 @@ class Handler:
             self._log_broken("on", broken)
             return GAVE_UP
 
+    def delay_after(self, error: BaseException) -> float | None:
+        """The delay that an error asks for. `transient` may be inside any predicate of `on`."""
+        if isinstance(error, RetryAfter):
+            return error.seconds
+        return retry_after_of(error) if self._reads_answers else None
+
     def outcome_of(
         self, error: BaseException, name: str, task: Event, started_at: float
     ) -> Outcome:
@@ -211,7 +242,7 @@ class Handler:
         if task["secrets"]:
             with suppress(ValueError):
                 hide = Stored(task["arguments"], task["secrets"]).hider()
-        delay = error.seconds if isinstance(error, RetryAfter) else None
+        delay = self.delay_after(error)
         return Outcome(name, new_id(), host(), started_at, *describe(error, hide), delay)
 
     def report(self, event: Event) -> None:

@@ -1,20 +1,18 @@
 """Listeners hear what happened, each on its own thread, so that none can harm a task."""
 
 import asyncio
-import atexit
 import inspect
-import os
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from queue import Full, Queue
 from typing import Literal, Self, get_args
-from weakref import WeakSet
 
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import DEAD, NOT_RETRYABLE, SUCCEEDED, Event
+from kafka_retry.forks import PerProcess
 from kafka_retry.observe.logs import Throttled, log
 
 Happening = Literal["attempt", "success", "death", "unretried"]
@@ -74,56 +72,41 @@ class Listener:
         self.handler = handler
         self._happened, self._function = _HAPPENED[happening], function
         self._log = Throttled()
-        self.reset()
-        _LISTENERS.add(self)
+        self._queue = PerProcess(partial(_start, function), partial(_wait, timeout=_EXIT_WAIT))
 
-    def reset(self) -> None:
-        self._queue: Queue[Report] = Queue(_BACKLOG)
-        self._unstarted = threading.Lock()
-
-    def offer(self, event: Event) -> None:
+    def offer(self, event: Event, wait: float) -> None:
+        """Then wait up to `wait` seconds for the function to have heard everything."""
         if not self._happened(event):
             return
         try:
-            self._queue.put_nowait(Report.of(event))
-            if self._unstarted.acquire(blocking=False):
-                threading.Thread(
-                    target=self._serve, name="kafka-retry-listener", daemon=True
-                ).start()
+            (queue := self._queue.get()).put_nowait(Report.of(event))
         except (Full, RuntimeError):
             self._log.warning("the listener %s is behind, and misses reports", self._function)
-
-    def wait(self, deadline: float) -> None:
-        """Until it has heard everything, or the monotonic `deadline`."""
-        queue = self._queue
-        with queue.all_tasks_done:
-            queue.all_tasks_done.wait_for(
-                lambda: not queue.unfinished_tasks, deadline - time.monotonic()
-            )
-
-    def _serve(self) -> None:
-        queue, runner = self._queue, asyncio.Runner()
-        while True:
-            report = queue.get()
-            try:
-                if inspect.iscoroutine(result := self._function(report)):
-                    runner.run(result)
-            except BaseException:
-                log.exception("the listener %s failed", self._function)
-            queue.task_done()
+        else:
+            if wait:
+                _wait(queue, wait)
 
 
-def _finish_all() -> None:
-    deadline = time.monotonic() + _EXIT_WAIT
-    for listener in list(_LISTENERS):
-        listener.wait(deadline)
+def _start(function: Callable[[Report], object]) -> Queue[Report]:
+    queue: Queue[Report] = Queue(_BACKLOG)
+    threading.Thread(
+        target=_serve, args=[function, queue], name="kafka-retry-listener", daemon=True
+    ).start()
+    return queue
 
 
-def _reset_all() -> None:
-    for listener in _LISTENERS:
-        listener.reset()
+def _serve(function: Callable[[Report], object], queue: Queue[Report]) -> None:
+    runner = asyncio.Runner()
+    while True:
+        report = queue.get()
+        try:
+            if inspect.iscoroutine(result := function(report)):
+                runner.run(result)
+        except BaseException:
+            log.exception("the listener %s failed", function)
+        queue.task_done()
 
 
-_LISTENERS: WeakSet[Listener] = WeakSet()
-atexit.register(_finish_all)
-os.register_at_fork(after_in_child=_reset_all)
+def _wait(queue: Queue[Report], timeout: float) -> None:
+    with queue.all_tasks_done:
+        queue.all_tasks_done.wait_for(lambda: not queue.unfinished_tasks, timeout)

@@ -3,11 +3,14 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypedDict
 
 from kafka_retry.core.durations import Duration
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import MAX_NAME_LENGTH
+from kafka_retry.handlers.callables import check_runs_when_called, is_async
+from kafka_retry.handlers.hints import signature_of
 from kafka_retry.handlers.signature import Kwargs, Signature
 
 _Test = type[BaseException] | Callable[[Exception], bool]
@@ -35,6 +38,7 @@ class Options(TypedDict, total=False):
     unique: bool
     aliases: Sequence[str]
     dropped: Sequence[str]
+    injected: Sequence[str]
 
 
 def check_name(name: object) -> None:
@@ -48,10 +52,17 @@ def check_name(name: object) -> None:
 def check_declaration(function: Callable[..., Any], options: Options) -> None:
     if unknown := options.keys() - Options.__optional_keys__:
         raise ValueError(f"unknown option {min(unknown)!r}")
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise ValueError("a generator fails after its call has returned, so it cannot be retried")
-    if next(iter(inspect.signature(function).parameters), "") == "cls":
-        raise ValueError("a class cannot be stored; declare a function or an ordinary method")
+    if not callable(function) and not isinstance(function, classmethod):
+        raise ValueError(f"a {type(function).__name__} is not a function")
+    parameters = ["cls"] if isinstance(function, classmethod) else signature_of(function).parameters
+    if next(iter(parameters), "") == "cls":
+        raise ValueError(
+            "the class of a class method cannot be stored; declare a function, a static method "
+            "or an ordinary method"
+        )
+    if unknown_names := set(names_in(options.get("injected", ()))).difference(parameters):
+        raise ValueError(f"`injected` names no parameter: {min(unknown_names)!r}")
+    check_runs_when_called(function)
     if options.get("local_only") and "local_rule" not in options:
         raise ValueError("local_only needs a local_rule")
     if options.get("unique") and "key" not in options:
@@ -63,16 +74,17 @@ def check_declaration(function: Callable[..., Any], options: Options) -> None:
     for option in "retry_if", "retry_with":
         if not callable(options.get(option, callable)):
             raise ValueError(f"{option} takes a function")
-    if inspect.iscoroutinefunction(options.get("retry_if")):
+    if "retry_if" in options and is_async(options["retry_if"]):
         raise ValueError("retry_if takes a plain function, even for an async handler")
 
 
-def repeat_signature(first: Signature, retry_with: Callable[..., Any] | None) -> Signature:
+def repeat_signature(first: Signature, options: Options) -> Signature:
     """A repeat gets the first call's arguments, so it must take them the same way."""
-    if retry_with is None:
+    if (retry_with := options.get("retry_with")) is None:
         return first
-    repeat = Signature(retry_with)
-    if inspect.iscoroutinefunction(retry_with) != inspect.iscoroutinefunction(first.function):
+    check_runs_when_called(retry_with)
+    repeat = Signature(retry_with, names_in(options.get("injected", ())))
+    if is_async(retry_with) != is_async(first.function):
         raise ValueError("retry_with and the handler must both be async, or neither")
     theirs, ours = repeat.whole.parameters, first.whole.parameters
     if (
@@ -88,12 +100,18 @@ def names_in(names: Sequence[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
+def tests_in(on: Any) -> tuple[Any, ...]:
+    return tuple(on) if isinstance(on, list | tuple | set) else (on,)
+
+
 def matcher(on: Any) -> Callable[[BaseException], bool]:
-    tests = tuple(on) if isinstance(on, list | tuple | set) else (on,)
+    tests = tests_in(on)
     kinds = tuple(test for test in tests if isinstance(test, type))
     predicates = [test for test in tests if not isinstance(test, type)]
     if not all(issubclass(k, BaseException) for k in kinds) or not all(map(callable, predicates)):
         raise ValueError(f"`on` takes exception classes or a predicate, not {on!r:.60}")
+    if any(map(is_async, predicates)):
+        raise ValueError("`on` takes plain predicates, even for an async handler")
     return lambda error: (
         isinstance(error, kinds)
         or (isinstance(error, Exception) and any(test(error) for test in predicates))
@@ -104,16 +122,11 @@ def key_reader(key: Any, signature: Signature) -> Callable[[Kwargs], object]:
     if key is None:
         return lambda values: None
     if callable(key):
-        stored = signature.whole.replace(parameters=list(signature.stored.values()))
-
-        def call(values: Kwargs) -> object:
-            bound = inspect.BoundArguments(stored, values)
-            return key(*bound.args, **bound.kwargs)
-
-        return call
+        return partial(signature.call_with, key)
     root, *path = path_in(signature, "key", key)
     default = signature.stored[root].default
-    return lambda values: follow(values.get(root, default), path)
+    default = None if default is inspect.Parameter.empty else default
+    return lambda values: None if (it := values.get(root, default)) is None else follow(it, path)
 
 
 def path_in(signature: Signature, option: str, text: object) -> list[str]:

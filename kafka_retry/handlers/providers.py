@@ -5,7 +5,9 @@ from collections.abc import Callable
 from contextlib import asynccontextmanager, contextmanager
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
+from kafka_retry.core.attempt import Attempt, current_attempt
 from kafka_retry.core.errors import ConfigError
+from kafka_retry.handlers.callables import layers
 from kafka_retry.handlers.signature import TO_BE_PROVIDED, Signature
 
 
@@ -32,9 +34,12 @@ class Provider(NamedTuple):
 
 
 class Providers(dict[Any, Provider]):
+    def __init__(self) -> None:
+        super().__init__({Attempt: Provider(current_attempt, owned=False)})
+
     def find(self, signature: Signature, name: str) -> Provider:
         if name == "self":
-            function = signature.function
+            function = layers(signature.function)[-1]
             wanted = function.__qualname__.rpartition(".")[0]
             # The class did not exist when its method was declared, so it goes by name.
             owner = function.__module__, wanted

@@ -1,20 +1,31 @@
 """Type hints as a JSON reader and writer: pydantic's, taught users' own types and secrets."""
 
+import numbers
+import re
 from collections import abc
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from datetime import date, time, timedelta
+from decimal import Decimal
 from typing import Any, NamedTuple, NewType, NotRequired, get_args, get_origin
 
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter
+from pydantic import ConfigDict, PydanticUserError, Secret, SecretStr, TypeAdapter, ValidationError
 from pydantic_core import CoreConfig, SchemaSerializer, SchemaValidator, core_schema
 from typing_extensions import TypedDict
 
+from kafka_retry.core import jsontext
+from kafka_retry.handlers.hints import adopt_typed_dicts, classes_in
 from kafka_retry.handlers.secrets import SECRET_TYPES, mask_or_reveal, mask_or_write
 
 JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
 
-_NEVER_STORABLE = (abc.Callable, abc.Iterable, abc.Iterator, abc.Generator, type)
+_NEVER_STORABLE = (abc.Callable, abc.Iterator, abc.Generator, type)
+# Pydantic has no JSON for these hints, but `exact.py` has for the values that fit them.
+_ABSTRACT = (abc.Collection, abc.Container, abc.Reversible, abc.Sized)
+_SCALARS = (str, numbers.Number, date, time, timedelta)
 _CLASS_NODES = "is-instance", "dataclass", "model", "enum"
 _NOT_SCHEMAS = "default", "expected", "members", "metadata", "config"
+_BARE_FRACTION = re.compile(r"[:,\[]\s*-?[0-9]+[.eE]")
 
 
 class Codec(NamedTuple):
@@ -35,9 +46,14 @@ class Schema:
     def __init__(self, hints: Mapping[str, Any], required: Collection[str], codecs: Codecs) -> None:
         if not all(map(_could_be_stored, hints.values())):
             raise UnstorableHint
+        self.classes = classes_in(hints.values())
+        adopt_typed_dicts(self.classes)
         self._codecs = codecs
+        self._needs_changes = any(k in codecs or issubclass(k, SECRET_TYPES) for k in self.classes)
         self._secrets = 0
+        self._has_decimals = False
         self.writes_secrets_itself = False  # through a serializer that knows nothing of masks
+        self._changes = 0  # a model ignores changes inside it, unless it is given a stand-in
         fields = {n: hint if n in required else NotRequired[hint] for n, hint in hints.items()}
         try:
             record: Any = TypedDict("Stored", fields, closed=True)  # type: ignore[misc]
@@ -50,9 +66,40 @@ class Schema:
         schema = self._teach(adapter.core_schema)
         self.has_secrets = self._secrets > 0
         config: CoreConfig = JSON  # type: ignore[assignment]
-        # Without the flag, models would keep their own readers and writers.
-        self.read = SchemaValidator(schema, config, _use_prebuilt=False).validate_json
-        self.write = SchemaSerializer(schema, config, _use_prebuilt=False).to_json
+        self._read = SchemaValidator(schema, config).validate_json
+        self._write = SchemaSerializer(schema, config).to_json
+
+    def write(self, values: Mapping[str, Any], **options: Any) -> bytes:
+        return self._write(values, by_alias=True, round_trip=True, warnings=False, **options)
+
+    def read(self, text: str) -> Any:
+        if self._has_decimals and _BARE_FRACTION.search(text):
+            text = self._quote_decimals(text)
+        return self._read(text)
+
+    def _quote_decimals(self, text: str) -> str:
+        """Pydantic reads a bare number through a float, which would round a `Decimal`.
+
+        To learn which numbers are meant for one, each is first replaced by a numbered list, and
+        pydantic says where it wanted a decimal instead.
+        """
+        tree = jsontext.loads(text)
+        places = list(_fractions_in(tree))
+        for number, (parent, step, _) in enumerate(places):
+            parent[step] = [[number]]
+        wanted: dict[str, set[str]] = {}
+        with suppress(Exception):  # a user's validator may not expect a list
+            try:
+                self._read(jsontext.dumps(tree))
+            except ValidationError as invalid:
+                for error in invalid.errors():
+                    wanted.setdefault(str(error["input"]), set()).add(error["type"])
+        for number, (parent, step, value) in enumerate(places):
+            kinds = wanted.get(str([[number]]), set())
+            parent[step] = (
+                str(value) if "decimal_type" in kinds and "string_type" not in kinds else value
+            )
+        return jsontext.dumps(tree)
 
     def _teach(self, node: Any, from_json: bool = True) -> Any:
         if type(node) in (list, tuple):
@@ -61,20 +108,21 @@ class Schema:
             return node
         if not isinstance(kind := node.get("type"), str):  # fields, by name
             return {name: self._teach(item, from_json) for name, item in node.items()}
+        self._has_decimals |= kind == "decimal"
+        self._changes += kind == "definition-ref" and self._needs_changes
         if kind in _CLASS_NODES and node["cls"] in self._codecs:
+            self._changes += 1
             return _coded(node["cls"], self._codecs[node["cls"]], node.get("ref"))
         if kind == "is-instance" and from_json:
+            if node["cls"] in _ABSTRACT or _is_subclass(node["cls"], _SCALARS):
+                return core_schema.any_schema(ref=node.get("ref"))
             raise UnstorableHint
-        function = node.get("function")
-        if getattr(function, "__name__", "") in ("_serialize_secret", "_serialize_secret_field"):
+        if (function := node.get("function")) in _PYDANTICS_MASKS:
             self._secrets += 1
+            self._changes += 1
             return node | {"function": mask_or_reveal, "when_used": "unless-none"}
-        before = self._secrets
-        is_secret = (
-            kind == "is-instance"
-            and isinstance(node["cls"], type)
-            and issubclass(node["cls"], SECRET_TYPES)
-        )
+        secrets, changes = self._secrets, self._changes
+        is_secret = kind == "is-instance" and _is_subclass(node["cls"], SECRET_TYPES)
         self._secrets += function is mask_or_write or is_secret
         python_only = "python_schema", "strict_schema", "serialization"
         taught = {
@@ -84,9 +132,30 @@ class Schema:
             for key, item in node.items()
         }
         writer = taught.get("serialization", {}).get("function")
-        if self._secrets > before and writer not in (None, mask_or_reveal, mask_or_write):
+        if self._secrets > secrets and writer not in (None, mask_or_reveal, mask_or_write):
             self.writes_secrets_itself = True
+        if kind == "generator":  # an `Iterable`, which would come back readable only once
+            return core_schema.list_schema(taught.get("items_schema"))
+        if self._changes > changes and hasattr(node.get("cls"), "__pydantic_validator__"):
+            taught["cls"] = _stand_in(node["cls"])
         return taught
+
+
+def _stand_in(real: Any) -> type:
+    """A class that makes and recognises instances of `real`, but has no schema of its own."""
+
+    class StandsIn(type):
+        def __instancecheck__(cls, instance: object) -> bool:
+            return type(instance) is real
+
+    return StandsIn(real.__name__, (), {"__new__": lambda _: real.__new__(real)})
+
+
+def _fractions_in(tree: Any) -> Iterator[tuple[Any, Any, Decimal]]:
+    """Each with the object or list that holds it, and its place there."""
+    if isinstance(tree, dict | list):
+        for step, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from [(tree, step, item)] if isinstance(item, Decimal) else _fractions_in(item)
 
 
 def _coded(kind: type, codec: Codec, ref: str | None) -> core_schema.CoreSchema:
@@ -110,3 +179,22 @@ def _could_be_stored(hint: Any) -> bool:
     return (get_origin(hint) or hint) not in _NEVER_STORABLE and all(
         map(_could_be_stored, get_args(hint))
     )
+
+
+def _is_subclass(kind: object, bases: tuple[type, ...]) -> bool:
+    return isinstance(kind, type) and issubclass(kind, bases)
+
+
+def _writers_in(node: Any) -> Iterator[Any]:
+    if isinstance(node, dict):
+        yield from [node["serialization"]["function"]] if "serialization" in node else ()
+        for item in node.values():
+            yield from _writers_in(item)
+
+
+# The functions by which pydantic writes its secret types as asterisks.
+_PYDANTICS_MASKS = [
+    writer
+    for kind in (SecretStr, Secret[int])
+    for writer in _writers_in(TypeAdapter(kind).core_schema)
+]

@@ -9,6 +9,8 @@ from urllib.parse import quote, quote_plus
 
 from pydantic import Secret, SecretBytes, SecretStr, SerializationInfo, WrapSerializer
 
+from kafka_retry.core.jsontext import dumps, loads
+
 T = TypeVar("T")
 
 SECRET_TYPES = SecretStr, SecretBytes, Secret
@@ -32,36 +34,37 @@ Sensitive = Annotated[T, WrapSerializer(mask_or_write, when_used="json-unless-no
 
 
 class Stored(NamedTuple):
-    """Arguments as an event holds them: two JSON objects, the second empty if none is secret."""
+    """Arguments as an event holds them: JSON objects by parameter name, or empty text for none."""
 
     arguments: str
     secrets: str = ""
+    types: str = ""  # of the values that their hints would not restore
 
     def whole(self) -> str:
         if not self.secrets:
             return self.arguments or "{}"
-        return to_json(_unmask(json.loads(self.arguments), json.loads(self.secrets)))
+        return dumps(_unmask(loads(self.arguments), loads(self.secrets)))
 
     def sealed(self, names: Collection[str]) -> "Stored":
         """With these parameters masked whole, if whoever wrote them did not know to."""
-        shown, secrets = json.loads(self.arguments or "{}"), json.loads(self.secrets or "{}")
+        shown, secrets = loads(self.arguments or "{}"), loads(self.secrets or "{}")
         bare = {n: shown[n] for n in names if shown.get(n) is not None and n not in secrets}
         if not bare:
             return self
-        return Stored(to_json(shown | dict.fromkeys(bare, MASK)), to_json(secrets | bare))
+        return Stored(dumps(shown | dict.fromkeys(bare, MASK)), dumps(secrets | bare), self.types)
 
     def edited(self, shown: dict[str, Any]) -> "Stored":
         """With an operator's version of `arguments`. What was secret stays so, even if replaced."""
         if not self.secrets:
-            return Stored(to_json(shown))
-        secrets = json.loads(self.secrets)
-        _check_masks_in_place(json.loads(self.arguments), shown)
+            return Stored(dumps(shown))
+        secrets = loads(self.secrets)
+        _check_masks_in_place(loads(self.arguments), shown)
         whole = _unmask(shown, secrets)
         kept = {name: whole[name] for name in secrets if name in whole}
-        return Stored(to_json(_mask_like(json.loads(self.arguments), shown)), to_json(kept))
+        return Stored(dumps(_mask_like(loads(self.arguments), shown)), dumps(kept))
 
     def secret_texts(self) -> set[str]:
-        return set(_behind_masks(json.loads(self.arguments), json.loads(self.secrets or "{}")))
+        return set(_behind_masks(loads(self.arguments), loads(self.secrets or "{}")))
 
     def hider(self) -> Callable[[str], str]:
         """A function that masks the secrets in a text, such as an error that quotes one."""
@@ -74,11 +77,6 @@ class Stored(NamedTuple):
             return text
 
         return hide
-
-
-def to_json(value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return text.encode(errors="backslashreplace").decode()  # a lone surrogate stays escaped
 
 
 def _forms(secret: str) -> Iterator[str]:
@@ -104,7 +102,7 @@ def _check_masks_in_place(before: Any, after: Any) -> None:
     if isinstance(before, dict) and isinstance(after, dict):
         for name in before.keys() & after.keys():
             _check_masks_in_place(before[name], after[name])
-    elif isinstance(before, list) and isinstance(after, list) and MASK in to_json(before):
+    elif isinstance(before, list) and isinstance(after, list) and MASK in dumps(before):
         moved = any(new != old and new in before for old, new in zip(before, after, strict=False))
         if moved or len(before) != len(after):
             raise ValueError("a list that holds secrets must keep its items in their places")

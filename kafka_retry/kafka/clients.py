@@ -6,12 +6,14 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar, cast
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from kafka_retry.core.errors import ConfigError, Unavailable
+from kafka_retry.kafka.green import GreenClient, real_threads
 from kafka_retry.kafka.registry import FramingProducer, registry_of
 from kafka_retry.observe.logs import Throttled
 from kafka_retry.settings import Settings
@@ -92,9 +94,7 @@ def producer(settings: Settings, tuning: dict[str, Any]) -> Producer:
     properties = _PRODUCER | tuning | settings.kafka | settings.producer
     if not (registry := registry_of(settings)):
         return _client(Producer, settings, properties)
-    framing = _client(FramingProducer, settings, properties)
-    framing.registry = registry
-    return framing
+    return _client(partial(FramingProducer, registry=registry), settings, properties)
 
 
 def consumer(settings: Settings, group: str, tuning: dict[str, Any]) -> Consumer:
@@ -155,6 +155,7 @@ def _client(kind: Callable[[dict[str, Any]], C], settings: Settings, more: dict[
     if settings.oauth_callback:
         common["oauth_cb"] = settings.oauth_callback
     try:
-        return kind(common | more)
+        make = partial(kind, common | more)
+        return cast(C, GreenClient(make, run)) if (run := real_threads()) else make()
     except (KafkaException, TypeError) as error:
         raise ConfigError(f"bad Kafka property: {describe(error)}") from None

@@ -1,13 +1,9 @@
 """Reading the control topic: once to its end, or on and on in the background."""
 
-import atexit
-import ctypes
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from weakref import WeakSet
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient
@@ -69,10 +65,9 @@ class Follower:
         self._on_fresh, self._check_at = on_fresh, 0.0
         self._settings, self._group, self._deliver, self._next = settings, group, deliver, start
         self._closed = threading.Event()
-        self._consumer: Consumer | None = None
+        self._consumer: Consumer | None = None  # kept here, so that a fork does not destroy it
         self._thread = threading.Thread(target=self._run, name="kafka-retry-control", daemon=True)
         self._thread.start()
-        _FOLLOWERS.add(self)
 
     def close(self) -> None:
         self._closed.set()
@@ -115,22 +110,3 @@ class Follower:
 
 def _changes(messages: Iterable[Message]) -> Iterable[Change]:
     return filter(None, (read_entry(m.key(), m.value(), m.timestamp()[1] / 1000) for m in messages))
-
-
-def _close_all() -> None:
-    for follower in list(_FOLLOWERS):
-        follower._closed.set()
-    for follower in list(_FOLLOWERS):
-        follower.close()
-
-
-def _abandon_all() -> None:
-    """A forked child has no client threads, and destroying a consumer waits for them."""
-    for follower in _FOLLOWERS:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(follower._consumer))
-    _FOLLOWERS.clear()
-
-
-_FOLLOWERS: WeakSet[Follower] = WeakSet()
-atexit.register(_close_all)
-os.register_at_fork(after_in_child=_abandon_all)

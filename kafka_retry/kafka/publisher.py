@@ -1,19 +1,17 @@
 """Acknowledged writes from a caller's process: safe from threads, after `fork`, and at exit."""
 
-import atexit
-import ctypes
-import os
 import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Protocol
-from weakref import WeakSet
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from kafka_retry.core.errors import ConfigError, Unavailable
+from kafka_retry.forks import PerProcess
 from kafka_retry.kafka import clients, topics
 from kafka_retry.kafka.channel import Channel, is_fatal, time_left
 from kafka_retry.settings import Settings
@@ -67,12 +65,17 @@ class _Connection:
             self.bulk.poll_now()
         return self._trouble.explain(error)
 
+    def flush(self) -> None:
+        for channel in self.prompt, self.bulk:
+            with suppress(KafkaException):
+                channel.flush(self._settings.publish_timeout)
+
     def find(self, producer: Producer, topic: str, deadline: float) -> None:
         """Left to itself, the producer takes 30 s to report a missing topic."""
+        ours = any(topic == planned.name for planned in topics.plan(self._settings))
         while error := (
             found := producer.list_topics(topic, time_left(deadline)).topics[topic]
         ).error:
-            ours = any(topic == planned.name for planned in topics.plan(self._settings))
             if ours and error.code() in clients.MISSING_TOPIC:
                 with clients.admin(self._settings, time_left(deadline)) as admin:
                     topics.create_missing(admin, self._settings, time_left(deadline))
@@ -87,9 +90,7 @@ class KafkaPublisher:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._connection: _Connection | None = None
-        self._lock = threading.Lock()
-        _PUBLISHERS.add(self)
+        self._connection = PerProcess(partial(_Connection, settings), _Connection.flush)
 
     def publish(self, writes: Sequence[Write], deadline: float) -> None:
         connection = self._connect()
@@ -111,7 +112,7 @@ class KafkaPublisher:
                 channel.flush(self._settings.publish_timeout)
         except KafkaException as failure:
             if is_fatal(failure):
-                self._connection = None
+                self._connection.forget()
 
     def partitions(self, topic: str, deadline: float) -> int:
         connection = self._connect()
@@ -123,49 +124,17 @@ class KafkaPublisher:
         return count
 
     def close(self) -> None:
-        connection, self._connection = self._connection, None
-        for channel in (connection.prompt, connection.bulk) if connection else ():
-            with suppress(KafkaException):
-                channel.flush(self._settings.publish_timeout)
-
-    def __del__(self) -> None:
-        self.close()  # or an app that is dropped before exit would take its last history with it
+        self._connection.close()
 
     def _failed(self, connection: _Connection, topic: str, failure: Exception) -> Unavailable:
         connection.known_topics.clear()  # one may have been deleted
         if is_fatal(failure):
-            self._connection = None
+            self._connection.forget()
         where = f"{topic} at {self._settings.bootstrap_servers}"
         return Unavailable(f"{where}: {connection.explain(failure)}")
 
     def _connect(self) -> _Connection:
-        if connection := self._connection:
-            return connection
-        with self._lock:
-            try:
-                connection = self._connection = self._connection or _Connection(self._settings)
-            except ConfigError as error:
-                raise Unavailable(str(error)) from None
-            return connection
-
-    def _abandon(self) -> None:
-        """A forked child has no producer threads, and destroying a producer waits for them."""
-        if self._connection:
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._connection))
-        self._connection = None
-        self._lock = threading.Lock()
-
-
-def _close_all() -> None:
-    for publisher in list(_PUBLISHERS):
-        publisher.close()
-
-
-def _abandon_all() -> None:
-    for publisher in _PUBLISHERS:
-        publisher._abandon()
-
-
-_PUBLISHERS: WeakSet[KafkaPublisher] = WeakSet()
-atexit.register(_close_all)
-os.register_at_fork(after_in_child=_abandon_all)
+        try:
+            return self._connection.get()
+        except ConfigError as error:
+            raise Unavailable(str(error)) from None

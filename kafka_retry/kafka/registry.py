@@ -1,6 +1,5 @@
 """Confluent Schema Registry's framing, swapped for the single-object one at the clients' edge."""
 
-import os
 import threading
 import time
 from contextlib import suppress
@@ -13,6 +12,7 @@ from confluent_kafka import Producer
 from fastavro import schemaless_reader, schemaless_writer
 
 from kafka_retry.core.errors import ConfigError
+from kafka_retry.forks import PerProcess
 from kafka_retry.observe.logs import Throttled
 from kafka_retry.settings import Settings
 from kafka_retry.wire import schemas
@@ -97,15 +97,17 @@ class Registry:
 
 
 class FramingProducer(Producer):
-    registry: Registry
+    def __init__(self, properties: dict[str, Any], registry: Registry) -> None:
+        super().__init__(properties)
+        self._registry = registry
 
     def produce(self, topic: str, value: Any = None, *args: Any, **kwargs: Any) -> None:
-        super().produce(topic, self.registry.frame(value), *args, **kwargs)
+        super().produce(topic, self._registry.frame(value), *args, **kwargs)
 
 
 def registry_of(settings: Settings) -> Registry | None:
     config = settings.schema_registry
-    return _registry(dumps(config, sort_keys=True), os.getpid()) if config else None
+    return _shared(dumps(config, sort_keys=True)).get() if config else None
 
 
 def unframer(settings: Settings, wait: bool = True) -> Unframe | None:
@@ -114,7 +116,11 @@ def unframer(settings: Settings, wait: bool = True) -> Unframe | None:
 
 
 @cache
-def _registry(config: str, _process: int) -> Registry:
+def _shared(config: str) -> PerProcess[Registry]:
+    return PerProcess(partial(_connect, config))
+
+
+def _connect(config: str) -> Registry:
     registry = Registry(loads(config))
     registry.ask(None)
     return registry

@@ -12,6 +12,7 @@ from confluent_kafka.cimpl import NewTopic
 from kafka_retry.core.durations import format_duration
 from kafka_retry.core.errors import Unavailable
 from kafka_retry.kafka.clients import REQUEST_TIMEOUT, describe
+from kafka_retry.kafka.green import result_of
 from kafka_retry.settings import Settings
 
 _KAFKA_DEFAULT_BYTES = 1_048_588
@@ -93,7 +94,7 @@ def create_missing(
     left = max(deadline - time.monotonic(), 0.1)
     for name, created in admin.create_topics(wanted, request_timeout=left).items():
         try:
-            created.result()
+            result_of(created, left + 1)
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise Unavailable(f"cannot see or create {name}: {describe(error)}") from None

@@ -1,6 +1,5 @@
 """Dead letters, from Kafka alone: ours, or with `topic` another framework's."""
 
-import json
 import time
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +11,7 @@ from itertools import islice
 from math import inf
 from typing import Any
 
+from kafka_retry.core import jsontext
 from kafka_retry.core.decide import close, revive
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import ARGUMENTS_BEFORE, DISCARDED, Event
@@ -130,7 +130,7 @@ def as_record(event: Event) -> dict[str, Any]:
     """A dead letter as `--json` and `export` show it, with its secrets masked."""
     arguments = None
     with suppress(ValueError, RecursionError):
-        arguments = json.loads(event["arguments"])
+        arguments = jsontext.loads(event["arguments"])
     raw = b"" if looks_like_event(event["raw"]) else event["raw"]  # a damaged one may hold secrets
     return {
         "task_id": event["task_id"],

@@ -1,13 +1,13 @@
 """An exported file of dead letters, in which an operator has edited the arguments."""
 
-import json
 from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import MAX_ARGUMENT_BYTES, Event
-from kafka_retry.handlers.secrets import MASK, Stored, to_json
+from kafka_retry.core.jsontext import dumps, loads
+from kafka_retry.handlers.secrets import MASK, Stored
 from kafka_retry.operate.submissions import json_lines
 
 
@@ -43,14 +43,14 @@ class Repairs:
             return dead
         if not dead["arguments"]:
             raise self._error(line.number, "this record is not an event, so it has no arguments")
-        shown = json.loads(line.arguments)
+        shown = loads(line.arguments)
         if _parses_as(dead["arguments"], line.arguments):
             return dead
         try:
             stored = Stored(dead["arguments"], dead["secrets"]).edited(shown)
         except ValueError as error:
             raise self._error(line.number, str(error)) from None
-        if json.dumps(MASK) in stored.whole():
+        if dumps(MASK) in stored.whole():
             raise self._error(line.number, f"{MASK} stands where the dead letter has no secret")
         if sum(len(part.encode()) for part in stored) > MAX_ARGUMENT_BYTES:
             raise self._error(line.number, f"the arguments pass {MAX_ARGUMENT_BYTES:,} bytes")
@@ -58,10 +58,10 @@ class Repairs:
 
     def _add(self, number: int, text: str) -> None:
         try:
-            record: Any = json.loads(text)
+            record: Any = loads(text)
             arguments = record.get("arguments")
-            stored = None if arguments is None else to_json(arguments).encode().decode()
-        except (ValueError, RecursionError) as error:
+            stored = None if arguments is None else dumps(arguments)
+        except (ValueError, ArithmeticError, RecursionError) as error:
             raise self._error(number, f"it is not JSON: {getattr(error, 'msg', error)}") from None
         except AttributeError:
             raise self._error(number, "each line must be one JSON object") from None
@@ -85,6 +85,6 @@ class Repairs:
 
 def _parses_as(stored: str, edited: str) -> bool:
     try:
-        return to_json(json.loads(stored)) == edited
+        return dumps(loads(stored)) == edited
     except ValueError:
         return False

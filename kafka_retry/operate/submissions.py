@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -17,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from kafka_retry.core import jsontext
 from kafka_retry.core.durations import parse_duration
 from kafka_retry.core.errors import ConfigError, GiveUp, RetryAfter
 from kafka_retry.core.event import (
@@ -30,9 +32,13 @@ from kafka_retry.core.event import (
 )
 from kafka_retry.core.leases import Token
 from kafka_retry.core.rules import parse_rule
-from kafka_retry.handlers.arguments import Unstorable, dump_untyped
+from kafka_retry.handlers.arguments import Unstorable, refuse_if_marked, within_limit
 from kafka_retry.handlers.options import check_name
+from kafka_retry.handlers.secrets import Stored
+from kafka_retry.handlers.values import snapshot
 from kafka_retry.wire.ids import new_id, task_id_for
+
+MAX_LINE = 16_000_000  # room for the largest arguments, with every character escaped
 
 
 def _passes(check: Any) -> AfterValidator:
@@ -74,10 +80,17 @@ class Submission(BaseModel):
             raise ValueError(f"secrets: {min(unknown)!r:.60} is not one of the arguments")
         return self
 
+    def _stored(self) -> Stored:
+        """Written again as it was read, so that a number keeps every digit."""
+        for name, value in self.arguments.items():
+            refuse_if_marked(name, snapshot(value, {}, set()))
+        stored = Stored(jsontext.dumps(self.arguments))
+        return within_limit(stored.sealed(self.secrets) if self.secrets else stored)
+
     def event(self, now: float, zone: str | None, trace: dict[str, str]) -> Event:
         rule = "" if self.rule is None else parse_rule(self.rule, zone).text
         try:
-            stored = dump_untyped(self.arguments, {}, self.secrets)
+            stored = self._stored()
         except Unstorable as why:
             raise ConfigError(f"arguments: {why}") from None
         task_id = new_id() if self.id is None else task_id_for(self.handler, str(self.id))
@@ -111,6 +124,15 @@ class LateResult(BaseModel):
         return RetryAfter(self.retry_after) if self.retry_after else self.error
 
 
+def parse_json(text: str | bytes) -> Any:
+    try:
+        return jsontext.loads(text)
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        raise ConfigError(
+            f"it is not JSON: {getattr(error, 'msg', type(error).__name__)}"
+        ) from None
+
+
 def explain(invalid: ValidationError) -> str:
     """The first fault, by the path of its field."""
     error = invalid.errors()[0]
@@ -128,6 +150,10 @@ def json_lines(path: Path) -> Iterator[tuple[int, str]]:
     try:
         with path.open("rb") as file:
             lines = TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]))
-            yield from ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+            for number, line in enumerate(iter(partial(lines.readline, MAX_LINE + 1), ""), 1):
+                if len(line) > MAX_LINE:
+                    raise ConfigError(f"{path}, line {number}: it passes {MAX_LINE:,} characters")
+                if line.strip():
+                    yield number, line
     except (OSError, UnicodeError) as error:
         raise ConfigError(f"cannot read {path}: {error}") from None

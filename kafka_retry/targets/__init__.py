@@ -4,7 +4,7 @@ from typing import Any, cast
 
 from kafka_retry.app import RetryApp
 from kafka_retry.core.errors import ConfigError, Unavailable
-from kafka_retry.core.event import REPUBLISHED
+from kafka_retry.core.event import REPUBLISHED, Event
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.handlers.options import Options, check_name
 from kafka_retry.handlers.signature import Kwargs
@@ -14,7 +14,7 @@ from kafka_retry.targets.kafka import republisher
 class Target(Handler):
     """Its function has no parameters: it passes its task's arguments on as they are."""
 
-    def restore(self, arguments: str, secrets: str) -> Kwargs:
+    def restore(self, task: Event) -> Kwargs:
         return {}
 
     def _path(self, option: str, text: object) -> list[str]:

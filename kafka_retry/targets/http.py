@@ -6,8 +6,7 @@ import hmac
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
-from datetime import UTC, timedelta
-from email.utils import parsedate_to_datetime
+from datetime import timedelta
 from typing import Any
 
 import aiohttp
@@ -15,6 +14,7 @@ import aiohttp
 from kafka_retry.app import RetryApp
 from kafka_retry.core.errors import ConfigError, GiveUp, RetryAfter
 from kafka_retry.handlers.secrets import Stored
+from kafka_retry.handlers.transient import parse_retry_after
 from kafka_retry.observe import tracing
 from kafka_retry.settings import TargetSettings
 from kafka_retry.worker.attempts import running_task
@@ -78,19 +78,9 @@ def _check(status: int, retry_after: str, text: bytes) -> None:
     message = f"HTTP {status} {text[:_QUOTED].decode(errors='replace')}".strip()
     if status not in (408, 429) and status < 500:
         raise GiveUp(message)
-    if (delay := _delay_in(retry_after.strip())) is not None:
-        raise HttpRetryAfter(delay, message)
+    if (delay := parse_retry_after(retry_after)) is not None:
+        raise HttpRetryAfter(timedelta(seconds=delay), message)
     raise HttpError(message)
-
-
-def _delay_in(header: str) -> timedelta | None:
-    try:
-        if header.isdecimal():
-            return timedelta(seconds=min(int(header), 10**9))
-        date = parsedate_to_datetime(header)
-        return timedelta(seconds=date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
-    except (ValueError, OverflowError):
-        return None
 
 
 def _signing_key(name: str, target: TargetSettings) -> bytes | None:

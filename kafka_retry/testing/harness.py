@@ -82,7 +82,7 @@ class RetryHarness:
             "sleep_async": self._sleep_async,
         }
         self._stack.enter_context(patch.multiple(self._app.sender, publisher=self._topics, **swaps))
-        self._stack.enter_context(patch.object(self._app.sender.live, "unstarted", False))
+        self._stack.enter_context(patch.object(self._app.sender.live, "wanted", False))
         self._stack.enter_context(patch.object(self._app.extensions, "listener_wait", 0.5))
         return self
 

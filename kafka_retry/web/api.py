@@ -18,7 +18,7 @@ from kafka_retry.calling.lease import late_result
 from kafka_retry.calling.sender import Sender, off_loop
 from kafka_retry.core.errors import ConfigError, NotScheduled, Unavailable
 from kafka_retry.db import database, queries
-from kafka_retry.operate.submissions import LateResult, Submission, explain
+from kafka_retry.operate.submissions import LateResult, Submission, explain, parse_json
 from kafka_retry.settings import Settings
 from kafka_retry.web import openapi
 from kafka_retry.web.bodies import Refusal, read_body
@@ -43,9 +43,9 @@ class Api:
         ]
 
     async def _submit(self, request: Request) -> Any:
-        body = await _json_body(request)
-        is_batch = body.lstrip().startswith(b"[")
-        given = _BATCH.validate_json(body) if is_batch else [Submission.model_validate_json(body)]
+        body = parse_json(await _json_body(request))
+        is_batch = isinstance(body, list)
+        given = _BATCH.validate_python(body) if is_batch else [Submission.model_validate(body)]
         trace = trace_in(request.headers.get)
         tasks = []
         for index, submission in enumerate(given):
@@ -95,6 +95,8 @@ def _route(method: str, path: str, answer: Callable[[Request], Awaitable[Any]], 
             status, content = refusal.status, {"error": str(refusal)}
         except ValidationError as invalid:
             status, content = 422, {"error": explain(invalid)}
+        except ConfigError as error:
+            status, content = 422, {"error": str(error)}
         except (NotScheduled, Unavailable) as error:
             status, content = 503, {"error": str(error)}
         text = json.dumps(content, default=datetime.isoformat)

@@ -1,11 +1,12 @@
 """Times, numbers and arguments as the pages show them."""
 
-import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
+
+from kafka_retry.core import jsontext
 
 
 def roughly(seconds: float) -> str:
@@ -32,7 +33,7 @@ def _relative(moment: datetime | float) -> str:
 
 def _pretty(arguments: str | None) -> str:
     with suppress(ValueError, RecursionError):
-        return json.dumps(json.loads(arguments or ""), indent=2, ensure_ascii=False)
+        return jsontext.dumps(jsontext.loads(arguments or ""), indent=2)
     return arguments or ""
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 
-from kafka_retry.core.event import MAX_TIME, Event
+from kafka_retry.core.event import MAX_TIME, TYPES, Event
 from kafka_retry.wire.ids import is_uuid, task_id_for
 from kafka_retry.wire.schemas import EVENT, EVENT_PREFIX, MARKER, SMALL
 
@@ -41,7 +41,8 @@ class Unresolved(Undecodable):
 def encode(event: Event) -> bytes:
     stream = BytesIO()
     schemaless_writer(stream, _HEAD, event)
-    write = _write_tail.__wrapped__ if event["raw"] or event["secrets"] else _write_tail
+    is_its_own = event["raw"] or event["secrets"] or TYPES in event["extra"]
+    write = _write_tail.__wrapped__ if is_its_own else _write_tail
     return b"".join(
         (EVENT_PREFIX, stream.getvalue(), write(_tail_of(event), *event["extra"].items()))
     )

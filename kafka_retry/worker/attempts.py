@@ -10,7 +10,7 @@ from kafka_retry.calling.sender import Sender, off_loop
 from kafka_retry.core.attempt import running
 from kafka_retry.core.decide import Outcome, deadline_of, decide
 from kafka_retry.core.errors import ConfigError, NotScheduled, Unavailable
-from kafka_retry.core.event import FAILED, NOT_RETRYABLE, SUCCEEDED, Event
+from kafka_retry.core.event import FAILED, NOT_RETRYABLE, POSITIONS, SUCCEEDED, Event
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers.arguments import Unfit
 from kafka_retry.handlers.attempt import run, run_async
@@ -40,7 +40,9 @@ Result = Outcome | Unfit | PastDeadline | Deferred | Admitted | Merged
 
 
 class _Retry(Frame):
-    __slots__ = ("_declared", "_job", "_lease", "args", "kwargs", "outcome")
+    __slots__ = ("_declared", "_job", "_lease", "args", "kwargs", "outcome", "unfit")
+
+    in_worker = True
 
     def __init__(self, handler: Handler, job: Job) -> None:
         task = job.event
@@ -48,12 +50,13 @@ class _Retry(Frame):
         repeats = bool(task["attempt"] or task["generation"] or job.may_have_run or stalled)
         super().__init__(task["task_id"], handler.name, task["attempt"] + 1, repeats, task["key"])
         self._declared, self._job = handler, job
+        self.unfit: Unfit | None = None
         if 0 < deadline_of(task, handler.policy) < job.started_at:
             raise PastDeadline
-        values = handler.restore(task["arguments"], task["secrets"])
+        values = handler.restore(task)
         if RAW_IS_RECORD in task["extra"] and "record" in values:
             values["record"] = record_of(task)
-        self.args, self.kwargs = handler.signature.unbind(values)
+        self.args, self.kwargs = handler.signature.unbind(values, task["extra"].get(POSITIONS, ""))
         if task["rule"]:
             try:
                 parse_rule(task["rule"])
@@ -83,9 +86,13 @@ class _Retry(Frame):
         handler, job = self._declared, self._job
         self.close_span(error)
         name = handler.classify(error)
-        not_its_doing = self.preparing or isinstance(error, NotScheduled | CancelledError)
-        if name == NOT_RETRYABLE and not_its_doing:
+        around_it = self.preparing or self.failed_to_close
+        if name == NOT_RETRYABLE and (
+            around_it or isinstance(error, NotScheduled | CancelledError)
+        ):
             name = FAILED
+        if handler.signature.is_mismatch(error, self.args, self.kwargs):
+            self.unfit = Unfit(f"the arguments do not fit the handler: {error}")
         self.outcome = handler.outcome_of(error, name, job.event, job.started_at)
         return self.to_store(None if name == NOT_RETRYABLE else error)
 
@@ -126,7 +133,7 @@ def attempt(handler: Handler, job: Job, services: Services) -> Result:
         inner = it.raised(error)
     if inner or handler.needs_services:
         it.after(services, inner)
-    return it.outcome
+    return it.unfit or it.outcome
 
 
 async def attempt_async(handler: Handler, job: Job, services: Services) -> Result:
@@ -150,4 +157,4 @@ async def attempt_async(handler: Handler, job: Job, services: Services) -> Resul
             await off_loop(it.after, services, inner)
         except CancelledError as error:
             it.raised(error)
-    return it.outcome
+    return it.unfit or it.outcome

@@ -10,8 +10,12 @@ from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import (
     CALLER,
     FAILED,
+    GAVE_UP,
     MAX_EVENT_BYTES,
+    NOT_RETRYABLE,
+    OUTCOME,
     RESULT,
+    RETRY_AFTER,
     RUNNING,
     SUBMITTED,
     Event,
@@ -139,6 +143,11 @@ class Router:
         outcome = outcome_in(
             task | {"due_at": 0.0}, task | {"started_at": inf}, event_id, failed_at
         )
+        extra = task["extra"] = dict(task["extra"])
+        if (name := extra.pop(OUTCOME, FAILED)) in (GAVE_UP, NOT_RETRYABLE):
+            outcome.name = name
+        if (delay := extra.pop(RETRY_AFTER, "")).replace(".", "", 1).isdecimal():
+            outcome.retry_after = float(delay)
         try:
             event = decide(task, outcome, handler.policy, failed_at)
         except ConfigError as error:  # its own rule

@@ -15,7 +15,7 @@ from django.db import close_old_connections
 from django.http import HttpRequest, JsonResponse
 from django.urls import path
 
-from kafka_retry import Attempt, RetryApp, current_attempt, transient
+from kafka_retry import Attempt, Provided, RetryApp, transient
 
 settings.configure(ROOT_URLCONF=__name__, ALLOWED_HOSTS=["localhost", "127.0.0.1"])
 wsgi = get_wsgi_application()  # which also sets Django up for the worker
@@ -34,9 +34,7 @@ def fresh_connections(_: Attempt) -> Iterator[None]:
 
 
 @app.retry("notify", on=transient, rule="1s,30s,5m", key="order_id", suppress=True)
-def notify(order_id: int) -> bool:
-    attempt = current_attempt()
-    assert attempt
+def notify(order_id: int, attempt: Attempt = Provided()) -> bool:
     headers = {"Idempotency-Key": attempt.task_id}
     url = os.environ["WEBHOOK_URL"]
     requests.post(url, json={"id": order_id}, headers=headers, timeout=10).raise_for_status()

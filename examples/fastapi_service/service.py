@@ -11,7 +11,7 @@ import httpx
 from fastapi import FastAPI
 from pydantic import BaseModel
 
-from kafka_retry import Provided, RetryApp, current_attempt, transient
+from kafka_retry import Attempt, Provided, RetryApp, transient
 
 app = RetryApp("webhooks")
 
@@ -22,9 +22,9 @@ class Order(BaseModel):
 
 
 @app.retry("notify", on=transient, rule="1s,30s,5m", key="order.id", suppress=True)
-async def notify(order: Order, client: httpx.AsyncClient = Provided()) -> bool:
-    attempt = current_attempt()
-    assert attempt
+async def notify(
+    order: Order, client: httpx.AsyncClient = Provided(), attempt: Attempt = Provided()
+) -> bool:
     headers = {"Idempotency-Key": attempt.task_id}
     reply = await client.post(os.environ["WEBHOOK_URL"], json=order.model_dump(), headers=headers)
     reply.raise_for_status()

@@ -176,8 +176,9 @@ class Arguments:
                 except UnstorableHint:
                     raise ConfigError(
                         f"the parameter {name!r} has a type that cannot be stored, "
-                        f"{self._signature.hint(name)!r}; call app.register_type first, give it "
-                        "the default Provided(), or if a decorator supplies it, list it in `injected`"
+                        f"{self._signature.hint(name)!r}; call app.register_type first, give "
+                        "it the default Provided(), or if a decorator supplies it, list it in "
+                        "`injected`"
                     ) from None
             raise
 

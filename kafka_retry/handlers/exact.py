@@ -20,6 +20,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from functools import partial
 from importlib import import_module
 from typing import Any
 from uuid import UUID
@@ -233,11 +234,8 @@ class Writer:
         stored, notes = self._by_name({str(index): item for index, item in enumerate(items)})
         if len(notes) == len(stored) > 1 and all(note == notes["0"] for note in notes.values()):
             notes = {_ALL_PARTS: notes["0"]}
-        return list(stored.values()), None if kind == "list" and not notes else [
-            kind,
-            detail,
-            notes,
-        ]
+        is_plain = kind == "list" and not notes
+        return list(stored.values()), None if is_plain else [kind, detail, notes]
 
     def _around(self, inner: Any, kind: str, detail: object) -> tuple[Any, Note]:
         stored, note = self.write(inner)
@@ -271,7 +269,8 @@ def read(stored: Any, note: Note, classes: Classes) -> Any:
         return _SEQUENCES[kind](parts)
     if detail in _FACTORIES:
         return collections.defaultdict(_FACTORIES[detail], parts)
-    return (detail in _MAPPINGS and _loaded(detail) or dict)(dict(parts))  # noqa: RUF021
+    mapping = _loaded(detail) if detail in _MAPPINGS else None
+    return (mapping or dict)(dict(parts))
 
 
 def _parts(stored: Any, notes: dict[str, Note], classes: Classes) -> Any:
@@ -295,9 +294,10 @@ def _wrapped(inner: Any, kind: str, detail: Any, classes: Classes) -> Any:
     base, found = _SCALARS.get(kind, Enum), _loaded(name)
     with suppress(LookupError):
         found = classes.find(name)
+    make: Any = found if base is Enum else partial(base.__new__, found)
     if inspect.isclass(found) and issubclass(found, base):
         with suppress(TypeError):
-            return found(inner) if base is Enum else base.__new__(found, inner)
+            return make(inner)
     if not may_stay_plain:
         raise LookupError(f"the enum {name} is not loaded")
     return inner

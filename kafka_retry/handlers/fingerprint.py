@@ -18,7 +18,7 @@ _OWN_TEXT = bool, type(None), date, time, timedelta, UUID, PurePath, complex, Fr
 
 
 def fingerprint(value: Any, codecs: Codecs) -> str:
-    """A retry's arguments have been through JSON, so 5 is the same as 5.0, and a set has no order."""
+    """A retry's arguments have been through JSON, so 5 equals 5.0, and a set has no order."""
     kind = type(value)
     if kind is str or kind is int:
         return repr(value)

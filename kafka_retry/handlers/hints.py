@@ -126,7 +126,7 @@ def _field_hints(kind: type) -> Iterator[Any]:
 
 
 def adopt_typed_dicts(classes: Iterable[type]) -> None:
-    """Before Python 3.12 pydantic refuses `typing.TypedDict`, so give each an equal one it takes."""
+    """Before Python 3.12 pydantic refuses `typing.TypedDict`, so each gets a twin it takes."""
     for kind in classes if sys.version_info < (3, 12) else ():
         if typing.is_typeddict(kind) and "__get_pydantic_core_schema__" not in vars(kind):
             twin = _twin(kind)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
@@ -108,7 +109,8 @@ class Deployment:
 
     def __exit__(self, *_):
         for process in self.processes:
-            process.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # with any children that it has forked
             process.wait()
             if not self.quiet:
                 print(f"--- {process.args[3:]}\n{process.log[-3000:]}")

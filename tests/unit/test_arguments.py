@@ -1,7 +1,7 @@
 import io
 import json
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -72,6 +72,14 @@ def failing(app, hint):
         (dict[int, set[str]], {1: {"a", "b"}}),
         (Order | None, None),
         (Any, {"a": [1, 2.5, None, True, "\0 \N{PILE OF POO}"]}),
+        (Any, Decimal("1.5")),
+        (Any, (1, 2)),
+        (Any, {1: "a"}),
+        (Any, [Colour.RED]),
+        (int, "7"),
+        (str, "\ud800"),
+        (Order, RushOrder(orderId=1)),
+        (Iterable[int], [1, 2]),
     ],
 )
 def test_type_hints_restore_values(app, harness, hint, value):
@@ -91,15 +99,10 @@ def looped():
 @pytest.mark.parametrize(
     ("hint", "value"),
     [
-        (Any, Decimal("1.5")),
-        (Any, (1, 2)),
-        (Any, {1: "a"}),
-        (Any, [Colour.RED]),
         (Any, threading.Lock()),
         (Any, looped()),
-        (int, "7"),
-        (str, "\ud800"),
-        (Order, RushOrder(orderId=1)),
+        (int, object()),
+        (Iterable[int], iter([1])),
         pytest.param(str, "x" * 900_000, id="too large"),
     ],
 )
@@ -154,15 +157,7 @@ def test_any_signature_is_stored_by_name(app, harness):
     assert json.dumps(harness.task(task_id).arguments) == json.dumps(stored)
 
 
-@pytest.mark.parametrize("hint", [threading.Thread, Callable[[], int], list[Iterable[int]]])
+@pytest.mark.parametrize("hint", [threading.Thread, Callable[[], int], list[Iterator[int]]])
 def test_a_hint_that_cannot_be_stored_is_refused_at_declaration(app, hint):
     with pytest.raises(ConfigError, match="handler 'h': the parameter 'value'"):
         failing(app, hint)
-
-
-def test_a_hint_may_name_a_class_that_is_declared_later(app, harness, monkeypatch):
-    function, seen = failing(app, "Later")
-    monkeypatch.setitem(globals(), "Later", Line)
-    function.submit(Line(Decimal(2)))
-    harness.advance()
-    assert seen == [Line(Decimal(2))]

@@ -11,6 +11,7 @@ from kafka_retry import RetryApp
 from kafka_retry.handlers.options import Options
 from kafka_retry.settings import Settings
 from tests.support.deployment import ROOT
+from tests.unit.test_typing import type_errors
 
 PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 
@@ -28,6 +29,16 @@ def test_examples_run(page, retry_harness, monkeypatch):
     for name in [name for name in scope if name.startswith("test_")]:
         scope[name](retry_harness)
     scope["harness"].advance("1h")
+
+
+@pytest.mark.typing
+def test_examples_pass_mypy(tmp_path):
+    files = [*ROOT.glob("examples/fastapi_service/*.py")]
+    for page, text in PAGES.items():
+        if blocks := re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+            files.append(tmp_path / f"page_{page.removesuffix('.md').replace('-', '_')}.py")
+            files[-1].write_text("\n".join(blocks))
+    assert type_errors("--allow-untyped-defs", *files) == ""
 
 
 def test_every_setting_option_and_metric_is_described():

@@ -4,7 +4,6 @@ import gc
 import json
 import weakref
 from contextlib import suppress
-from functools import wraps
 from uuid import UUID, uuid4
 
 import pytest
@@ -26,7 +25,7 @@ def history(app, harness):
 def test_a_coroutine_from_a_plain_wrapper_is_no_success(app, harness):
     async def work(): ...
 
-    function = app.retry("h", on=OSError)(wraps(work)(lambda: work()))
+    function = app.retry("h", on=OSError)(lambda: work())
     with pytest.raises(ConfigError, match="returned a coroutine"):
         function()
     task_id = function.submit()

@@ -95,3 +95,11 @@ def test_a_bad_rule_is_refused_with_its_cause(text, cause):
 def test_a_bare_number_is_not_a_duration(bare):
     with pytest.raises(ValueError, match="unit"):
         parse_duration(bare)
+
+
+@pytest.mark.parametrize("rule", ["onTime-02:30:00-3", "cron 30 2 * * * retries=3"])
+def test_a_time_in_a_skipped_hour_comes_as_that_hour_ends(rule):
+    berlin = ZoneInfo("Europe/Berlin")
+    now = datetime(2027, 3, 27, 12, tzinfo=berlin).timestamp()
+    due = parse_rule(rule, "Europe/Berlin").due(0, now, "")
+    assert due == datetime(2027, 3, 28, 3, tzinfo=berlin).timestamp()

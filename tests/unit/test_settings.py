@@ -75,3 +75,14 @@ def test_a_misspelt_variable_is_refused_but_those_of_kubernetes_are_not(monkeypa
 def test_credentials_stay_out_of_the_repr():
     secret = {"database_url": "postgresql://u:hunter2@h/d", "kafka": {"sasl.password": "hunter2"}}
     assert "hunter2" not in repr(load_settings(namespace="billing", **secret))
+
+
+@pytest.mark.parametrize("service", ["", "METRICS_", "KAFKA__", "WORKER_2_", "DATABASE_URL_"])
+def test_the_variables_of_any_kubernetes_service_are_ignored(monkeypatch, service):
+    address = "tcp://10.0.0.1:80"
+    injected = {"SERVICE_HOST": "10.0.0.1", "SERVICE_PORT": "80", "SERVICE_PORT_HTTP": "80"}
+    injected |= {"PORT": address, "PORT_80_TCP": address, "PORT_80_TCP_PORT": "80"}
+    clean = RetryApp("a").settings
+    for name, value in injected.items():
+        monkeypatch.setenv(f"KAFKA_RETRY_{service}{name}", value)
+    assert RetryApp("a").settings.model_dump() == clean.model_dump()

@@ -1,3 +1,6 @@
+from contextlib import chdir
+
+import pytest
 from mypy import api
 
 from tests.support.deployment import ROOT
@@ -44,9 +47,15 @@ async def main() -> None:
 """
 
 
-def test_callers_keep_their_type_hints(monkeypatch):
-    """Strict mode also fails on an `ignore` that is not needed, so each marks a caught mistake."""
-    monkeypatch.setenv("MYPYPATH", str(ROOT))
+def type_errors(*arguments):
     options = "--strict", "--follow-imports=silent", f"--cache-dir={ROOT}/.mypy_cache/usage"
-    report, _, status = api.run([*options, "-c", USAGE])
-    assert status == 0, report
+    with chdir(ROOT):
+        report, _, status = api.run([*options, *map(str, arguments)])
+    return report if status else ""
+
+
+@pytest.mark.typing
+def test_callers_keep_their_type_hints(tmp_path):
+    """Strict mode also fails on an `ignore` that is not needed, so each marks a caught mistake."""
+    (tmp_path / "usage.py").write_text(USAGE)
+    assert type_errors(tmp_path / "usage.py") == ""

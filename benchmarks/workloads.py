@@ -193,7 +193,7 @@ def features(kafka):
 def relay(kafka):
     tasks = 50_000
     with PostgreSQL() as server, Ours(kafka, Load(1), outbox_url=server.new_database()) as ours:
-        with ours.live.app.sender.fallback.engine().begin() as connection:
+        with ours.live.app._runtime.sender.fallback.engine().begin() as connection:
             ours.bulk(range(tasks), within=connection)
         process = ours.spawn(*COMMAND, "relay", "--metrics-port=0")
         process.wait_for("the outbox is ready")
@@ -254,7 +254,7 @@ def fill_dead_letters(ours, letters):
             new_task(new_id(), "work-0", str(n), f'{{"item":{n},"payload":"{PAYLOAD}"}}', now)
             for n in range(start, start + 5000)
         )
-        ours.live.app.sender.send(
+        ours.live.app._runtime.sender.send(
             [bury(task, "for the benchmark", new_id(), now) for task in tasks]
         )
 

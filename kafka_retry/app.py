@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Un
 from kafka_retry.calling.decorator import decorate
 from kafka_retry.calling.handover import hand_over
 from kafka_retry.calling.lease import late_result
-from kafka_retry.calling.sender import Sender, off_loop
+from kafka_retry.calling.sender import off_loop
 from kafka_retry.calling.submit import Id, Retrying, Schedule
 from kafka_retry.core.attempt import Attempt
 from kafka_retry.core.durations import Duration
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import MAX_KEY_LENGTH, Event, clip, new_task
 from kafka_retry.handlers.arguments import Unstorable
-from kafka_retry.handlers.extensions import Extensions, Hook
+from kafka_retry.handlers.extensions import Hook
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.handlers.listeners import Happening, Listener, Report
 from kafka_retry.handlers.options import Options, check_name
@@ -24,7 +24,8 @@ from kafka_retry.handlers.schema import Codec
 from kafka_retry.handlers.untyped import dump_untyped
 from kafka_retry.observe import tracing
 from kafka_retry.observe.logs import log
-from kafka_retry.settings import Settings, load_settings
+from kafka_retry.runtime import Runtime
+from kafka_retry.settings import SettingArguments, Settings, load_settings
 
 if TYPE_CHECKING:
     from kafka_retry.worker.background import BackgroundWorker
@@ -54,24 +55,23 @@ class RetryApp:
     Keyword arguments are settings; they win over the environment and `kafka-retry.toml`.
     """
 
-    def __init__(self, namespace: str | None = None, **settings: Any) -> None:
-        self._given = {"namespace": namespace, **settings}
-        self.handlers: dict[str, Handler] = {}
-        self.sender = Sender(load_settings(**self._given), self.handlers)
-        self.extensions = Extensions()
+    def __init__(self, namespace: str | None = None, **settings: Unpack[SettingArguments]) -> None:
+        self._given: dict[str, Any] = {"namespace": namespace, **settings}
+        self._runtime = runtime = Runtime(load_settings(**self._given))
+        self._sender, self._extensions = runtime.sender, runtime.extensions
         self._warned_of: set[str] = set()
 
     @property
     def settings(self) -> Settings:
-        return self.sender.settings
+        return self._sender.settings
 
-    def configure(self, **settings: Any) -> None:
+    def configure(
+        self, *, namespace: str | None = None, **settings: Unpack[SettingArguments]
+    ) -> None:
         """Change settings, and read the environment again. Running workers keep the old ones."""
-        loaded = load_settings(**self._given | settings)
-        for handler in self.handlers.values():
-            handler.configure(loaded)
-        self._given |= settings
-        self.sender.configure(loaded)
+        given = self._given | settings | ({"namespace": namespace} if namespace else {})
+        self._sender.configure(load_settings(**given))
+        self._given = given
 
     @overload
     def retry(
@@ -86,19 +86,11 @@ class RetryApp:
         def register(function: Callable[..., Any]) -> Callable[..., Any]:
             if isinstance(function, staticmethod):
                 return staticmethod(register(function.__func__))
-            handler = Handler(name, function, options, self.settings, self.extensions)
-            self.register(handler)
-            return decorate(self.sender, handler, suppress)
+            handler = Handler(name, function, options, self.settings, self._extensions)
+            self._runtime.register(handler)
+            return decorate(self._sender, handler, suppress)
 
         return register
-
-    def register(self, handler: Handler) -> None:
-        for other in self.handlers.values():
-            if twice := set(other.names).intersection(handler.names):
-                raise ConfigError(f"handler {min(twice)!r} is declared twice")
-        if overrides := self.sender.live.control.overrides(handler.name):
-            handler.configure(self.settings, overrides)
-        self.handlers[handler.name] = handler
 
     def provide(
         self, kind: object, factory: Callable[[], object] | None = None, *, instance: object = None
@@ -113,13 +105,13 @@ class RetryApp:
         provider = (
             Provider(as_context(factory), True) if factory else Provider(lambda: instance, False)
         )
-        self.extensions.providers[kind] = provider
+        self._extensions.providers[kind] = provider
 
     def register_type(
         self, kind: type[R], *, encode: Callable[[R], Any], decode: Callable[[Any], R]
     ) -> None:
         """Store a type as the JSON value that `encode` gives. Declare its handlers afterwards."""
-        self.extensions.codecs[kind] = Codec(encode, decode)
+        self._extensions.codecs[kind] = Codec(encode, decode)
 
     def listen(
         self, happening: Happening, *, handler: str | None = None
@@ -127,7 +119,7 @@ class RetryApp:
         """Call the decorated function with a `Report`, for one handler's tasks or for all."""
 
         def register(function: Hears) -> Hears:
-            self.extensions.listeners.append(Listener(happening, function, handler))
+            self._extensions.listeners.append(Listener(happening, function, handler))
             return function
 
         return register
@@ -136,20 +128,14 @@ class RetryApp:
         """Enter the decorated context manager, given the `Attempt`, around each one in a worker."""
 
         def register(context: Surrounds) -> Surrounds:
-            self.extensions.hooks.append(Hook(as_context(context), handler))
+            self._extensions.hooks.append(Hook(as_context(context), handler))
             return context
 
         return register
 
     def check(self) -> None:
         """Raise `ConfigError` for whatever would keep a worker from running this app."""
-        for handler in self.handlers.values():
-            handler.check()
-        for name in {hook.handler for hook in self.extensions.hooks} | {
-            listener.handler for listener in self.extensions.listeners
-        }:
-            if name is not None and name not in self.handlers:
-                raise ConfigError(f"a listener or hook names no handler: {name!r}")
+        self._runtime.check()
 
     def send(
         self,
@@ -164,8 +150,8 @@ class RetryApp:
         id: Id | None = None,
     ) -> str:
         """Submit a task for a handler that this process need not import. Returns its id."""
-        schedule = Schedule.of(self.sender, delay, at, rule, within, id)
-        schedule.store(self.sender, [task := self._task(name, arguments, key, schedule)])
+        schedule = Schedule.of(self._sender, delay, at, rule, within, id)
+        schedule.store(self._sender, [task := self._task(name, arguments, key, schedule)])
         return task["task_id"]
 
     async def asend(
@@ -181,9 +167,9 @@ class RetryApp:
         id: Id | None = None,
     ) -> str:
         """As `send`, without blocking the event loop."""
-        schedule = Schedule.of(self.sender, delay, at, rule, within, id)
+        schedule = Schedule.of(self._sender, delay, at, rule, within, id)
         await schedule.store_async(
-            self.sender, [task := self._task(name, arguments, key, schedule)]
+            self._sender, [task := self._task(name, arguments, key, schedule)]
         )
         return task["task_id"]
 
@@ -192,22 +178,22 @@ class RetryApp:
 
         The handler gets it as `record: KafkaRecord`. Returns the task's id.
         """
-        return hand_over(self.sender, name, self._receiver(name), message, error)
+        return hand_over(self._sender, name, self._receiver(name), message, error)
 
     async def ahand_over(self, name: str, message: Any, error: BaseException | str) -> str:
         """As `hand_over`, without blocking the event loop."""
-        return await off_loop(hand_over, self.sender, name, self._receiver(name), message, error)
+        return await off_loop(hand_over, self._sender, name, self._receiver(name), message, error)
 
     def cancel(self, name: str, key: object) -> None:
         """Cancel the handler's tasks with this key. An attempt that is running goes on to its end.
 
         Raises `Unavailable` if Kafka does not confirm it.
         """
-        self.sender.cancel(name, _fence_key(name, key), "")
+        self._sender.cancel(name, _cancel_key(name, key), "")
 
     async def acancel(self, name: str, key: object) -> None:
         """As `cancel`, without blocking the event loop."""
-        await off_loop(self.sender.cancel, name, _fence_key(name, key), "")
+        await off_loop(self._sender.cancel, name, _cancel_key(name, key), "")
 
     def resolve(self, token: str, error: BaseException | str | None = None) -> None:
         """Report a late result: success, or with `error` a failure.
@@ -216,33 +202,31 @@ class RetryApp:
         result is not stored.
         """
         if self.settings.enabled:
-            self.sender.deliver([late_result(self.sender, token, error)], [], None)
+            self._sender.deliver([late_result(self._sender, token, error)], [], None)
 
     async def aresolve(self, token: str, error: BaseException | str | None = None) -> None:
         """As `resolve`, without blocking the event loop."""
         if self.settings.enabled:
-            await off_loop(self.sender.deliver, [late_result(self.sender, token, error)], [])
+            await off_loop(self._sender.deliver, [late_result(self._sender, token, error)], [])
 
     def run_due(self) -> int:
         """Run the tasks that are due now, and return the number of attempts made."""
-        from kafka_retry.worker.loop import Worker
-
-        return Worker(self, once=True).run()
+        return self._runtime.workers(once=True)(None).run()
 
     def worker(self) -> "BackgroundWorker":
         """A worker for the background of this process: use it in `with` or `async with`."""
         from kafka_retry.worker.background import BackgroundWorker
 
-        return BackgroundWorker(self)
+        return BackgroundWorker(self._runtime.workers)
 
     def _receiver(self, name: str) -> Handler | None:
         """The handler of a handed-over record, if this app has it."""
         check_name(name)
-        handler = next((each for each in self.handlers.values() if name in each.names), None)
+        handler = self._runtime.find(name)
         if not (handler or name in self.settings.handlers or name in self._warned_of):
             self._warned_of.add(name)
             hint = "".join(
-                f"; did you mean {n}?" for n in get_close_matches(name, self.handlers, 1)
+                f"; did you mean {n}?" for n in get_close_matches(name, self._runtime.handlers, 1)
             )
             log.warning("this app has no handler %r, so a worker must have it%s", name, hint)
         return handler
@@ -251,23 +235,30 @@ class RetryApp:
         self, name: str, arguments: Mapping[str, Any] | None, key: object, schedule: Schedule
     ) -> Event:
         check_name(name)
-        handler = self.handlers.get(name)
-        if self.sender.is_switched_off(name):
-            raise self.sender.refusal(name, "it is switched off")
+        handler = self._runtime.find(name)
+        if self._sender.is_switched_off(name):
+            raise self._sender.refusal(name, "it is switched off")
         try:
-            stored = dump_untyped(arguments or {}, self.extensions.codecs)
+            stored = dump_untyped(arguments or {}, self._extensions.codecs)
         except Unstorable as why:
-            raise self.sender.refusal(name, str(why)) from None
+            raise self._sender.refusal(name, str(why)) from None
         text = "" if key is None else clip(str(key), MAX_KEY_LENGTH)
-        task = new_task(schedule.task_id(name), name, text, stored.arguments, self.sender.clock())
+        task = new_task(
+            schedule.task_id(name), name, text, stored.arguments, self._sender.clock.now()
+        )
         task["secrets"], task["extra"] = stored.secrets, tracing.carrier()
         if handler:
             handler.complete(task)
         return schedule.apply(task)
 
 
-def _fence_key(name: str, key: object) -> str:
+def _cancel_key(name: str, key: object) -> str:
     check_name(name)
     if key is None or key == "":  # which would cancel all of the handler's tasks
         raise ValueError("cancel needs a key")
     return clip(str(key), MAX_KEY_LENGTH)
+
+
+def runtime_of(app: RetryApp) -> Runtime:
+    """For the other parts of this package."""
+    return app._runtime

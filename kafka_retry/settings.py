@@ -3,11 +3,11 @@
 import os
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypedDict
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -21,7 +21,7 @@ from pydantic import (
     model_validator,
 )
 
-from kafka_retry.core.durations import parse_duration
+from kafka_retry.core.durations import Duration, parse_duration
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.rules import parse_rule, parse_zone
 from kafka_retry.core.tiers import LAST_STRETCH, Topics
@@ -204,6 +204,44 @@ class Settings(BaseModel):
     def group(self, name: str) -> str:
         """The id of a consumer group or a transaction."""
         return self.group_template.format(namespace=self.namespace, name=name)
+
+
+class SettingArguments(TypedDict, total=False):
+    """The settings as `RetryApp` takes them. `None` means that one is not given."""
+
+    enabled: bool | None
+    bootstrap_servers: str | Sequence[str] | None
+    database_url: str | None
+    outbox_url: str | None
+    rule: str | None
+    timezone: str | None
+    timeout: Duration | None
+    max_retry_after: Duration | None
+    publish_timeout: Duration | None
+    concurrency: int | None
+    async_concurrency: int | None
+    drain: Duration | None
+    stuck_after: Duration | None
+    trim: bool | None
+    follow_control: bool | None
+    history_retention: Duration | None
+    metrics_port: int | None
+    log_format: Literal["text", "json"] | None
+    metrics_host: str | None
+    tiers: str | Sequence[Duration] | None
+    topic_template: str | None
+    group_template: str | None
+    partitions: int | None
+    replicas: int | None
+    retention: Duration | None
+    oauth_callback: str | Callable[[str], Any] | None
+    kafka: dict[str, Any] | None
+    producer: dict[str, Any] | None
+    consumer: dict[str, Any] | None
+    topic_config: dict[str, Any] | None
+    schema_registry: dict[str, Any] | None
+    token: str | None
+    handlers: dict[str, dict[str, Any]] | None
 
 
 def load_settings(**arguments: Any) -> Settings:

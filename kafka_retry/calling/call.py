@@ -61,13 +61,13 @@ class Call(Frame):
             super().__init__(task_id, handler.name, outer.number, outer.is_retry, "")
         else:
             super().__init__(task_id or new_id(), handler.name, 1, False, "")
-        self.enabled = handler.enabled
+        self.enabled = handler.in_force.enabled
         self._earlier: list[Event] = []  # attempts that were retried locally
         self._error: BaseException | None = None
         self._failure: Failure | None = None
         self._why_not = ""
         self._lease: Lease | None = None
-        self._started_at = sender.clock()
+        self._started_at = sender.clock.now()
         if handler.arguments.untried:
             self._warn_if_unstorable()
 
@@ -103,7 +103,9 @@ class Call(Frame):
         if self._earlier:
             outcome = self._success()
             self._end_locally(
-                decide(self._earlier[-1], outcome, handler.policy, self._sender.clock())
+                decide(
+                    self._earlier[-1], outcome, handler.in_force.policy, self._sender.clock.now()
+                )
             )
         return None
 
@@ -119,7 +121,7 @@ class Call(Frame):
             return None
 
     def _plan_for(self, error: BaseException) -> float | None:
-        handler, now = self._declared, self._sender.clock()
+        handler, now = self._declared, self._sender.clock.now()
         name = handler.classify(error)
         if name == NOT_RETRYABLE and self.failed_to_close and isinstance(error, Exception):
             name = FAILED
@@ -131,7 +133,7 @@ class Call(Frame):
         if task is None:
             return None
         outcome = handler.outcome_of(error, name, task, self._started_at)
-        final = decide(task | {"step": 0}, outcome, handler.policy, now)
+        final = decide(task | {"step": 0}, outcome, handler.in_force.policy, now)
         final["actor"] = CALLER
         if self._lease:
             self._failure = Failure(
@@ -139,7 +141,7 @@ class Call(Frame):
             )
             if not isinstance(error, Exception):  # cut short, so nobody knows how far it got
                 outcome.name = UNKNOWN
-                self._failure.event = decide(task, outcome, handler.policy, now)
+                self._failure.event = decide(task, outcome, handler.in_force.policy, now)
             elif name == NOT_RETRYABLE:
                 self._failure.dropped_because = "its error went to the caller"
         if name == NOT_RETRYABLE and not self._earlier:
@@ -150,7 +152,7 @@ class Call(Frame):
             return None
         event = None if self._why_not else final
         self._failure = Failure(self._sender, handler, error, event, self._why_not, self._earlier)
-        if handler.local_policy.rule.retries or handler.local_only:
+        if handler.in_force.local_policy.rule.retries or handler.in_force.local_only:
             return self._local_pause(task, outcome, now)
         return None
 
@@ -163,13 +165,13 @@ class Call(Frame):
         self.args, self.kwargs = self._declared.arguments.capture(*self._captured)
         self.number, self.is_retry, self.failed_to_close = self.number + 1, True, False
         self._inner_calls.clear()
-        self._started_at = self._sender.clock()
+        self._started_at = self._sender.clock.now()
         self.open_span()
 
     def interrupted(self, error: BaseException) -> None:
         """The wait for a local retry was cut short. The failure before it goes to Kafka."""
         self._error = error
-        if self._declared.local_only:
+        if self._declared.in_force.local_only:
             self._failure = None
 
     def finish(self, suppressing: bool) -> list[Failure]:
@@ -251,7 +253,7 @@ class Call(Frame):
         """Now, so that nobody first learns of it during an outage."""
         handler = self._declared
         handler.arguments.untried = False
-        if self.enabled and not handler.local_only:
+        if self.enabled and not handler.in_force.local_only:
             with suppress(Exception):
                 self._task()
             if self._why_not:
@@ -264,11 +266,11 @@ class Call(Frame):
 
     def _local_pause(self, task: Event, outcome: Outcome, now: float) -> float | None:
         handler = self._declared
-        event = self._pending = decide(task, outcome, handler.local_policy, now)
+        event = self._pending = decide(task, outcome, handler.in_force.local_policy, now)
         event["actor"] = CALLER
         if event["kind"] == RETRYING and self._can_repeat(event, outcome, now):
             return event["due_at"] - now
-        if handler.local_only:
+        if handler.in_force.local_only:
             self._failure = None  # nothing is stored, so nothing may be suppressed
             self._end_locally(event | {"kind": DEAD, "due_at": 0.0})
         return None
@@ -278,7 +280,7 @@ class Call(Frame):
         args, kwargs = self._captured
         if any(type(value) is Refused for value in (*args, *kwargs.values())):
             return False
-        rule = self._declared.local_policy.rule
+        rule = self._declared.in_force.local_policy.rule
         return event["due_at"] <= rule.due(event["step"] - 1, now, self.task_id)
 
     def _end_locally(self, event: Event) -> None:
@@ -286,5 +288,5 @@ class Call(Frame):
         event["actor"] = CALLER
         handler.metrics.count_attempt(event)
         handler.extensions.tell(handler.name, event)
-        if not (handler.local_only or self._why_not):
+        if not (handler.in_force.local_only or self._why_not):
             self._sender.note([*self._earlier, event])

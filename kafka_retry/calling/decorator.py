@@ -31,7 +31,7 @@ def decorate(sender: Sender, handler: Handler, suppress: bool) -> Callable[..., 
                 if pause is None:
                     break
                 try:
-                    sender.sleep(pause)
+                    sender.clock.sleep(pause)
                 except BaseException as error:
                     call.interrupted(error)
                     break
@@ -58,7 +58,7 @@ def decorate(sender: Sender, handler: Handler, suppress: bool) -> Callable[..., 
                 if pause is None:
                     break
                 try:
-                    await sender.sleep_async(pause)
+                    await sender.clock.sleep_async(pause)
                 except BaseException as error:
                     call.interrupted(error)
                     break

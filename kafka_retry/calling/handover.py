@@ -27,7 +27,7 @@ def hand_over(
         if is_token(text := record.header(TOKEN_HEADER)):
             sender.deliver([result_write(sender, token := Token.parse(text), failure)], [], began)
             return token.task_id
-        sender.send([task := task_for(name, record, failure, sender.clock())], began)
+        sender.send([task := task_for(name, record, failure, sender.clock.now())], began)
         return task["task_id"]
     except Exception as why:
         refusal = (

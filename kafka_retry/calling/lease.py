@@ -27,7 +27,7 @@ from kafka_retry.wire.records import Write, history_write
 def result_write(
     sender: Sender, token: Token, outcome: Outcome, dropped_because: str = ""
 ) -> Write:
-    result = result_for(token, outcome, sender.clock(), dropped_because)
+    result = result_for(token, outcome, sender.clock.now(), dropped_because)
     return Write(sender.settings.topics.leases, encode(result), partition=token.partition)
 
 
@@ -55,8 +55,11 @@ class Lease:
     def __init__(
         self, sender: Sender, handler: Handler, task: Event, actor: str, began: float | None = None
     ) -> None:
-        topics, window = sender.settings.topics, handler.late_result or handler.policy.timeout
-        lease = lease_on(task, window, bool(handler.late_result), new_id(), sender.clock())
+        topics, window = (
+            sender.settings.topics,
+            handler.late_result or handler.in_force.policy.timeout,
+        )
+        lease = lease_on(task, window, bool(handler.late_result), new_id(), sender.clock.now())
         lease["actor"], lease["host"] = actor, host()
         # A worker can wait for Kafka, and in the outbox a lease could be overtaken by its result.
         may_detour = actor == CALLER

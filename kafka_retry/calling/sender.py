@@ -3,14 +3,15 @@
 import asyncio
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from kafka_retry.calling.fallback import Fallback, outbox_rows
 from kafka_retry.calling.live import LiveSettings
+from kafka_retry.core.clock import REAL, Clock
 from kafka_retry.core.control import CANCEL
 from kafka_retry.core.errors import NotScheduled, Unavailable
 from kafka_retry.core.event import CALLER, DEAD, Event
@@ -31,21 +32,31 @@ T = TypeVar("T")
 
 
 class Sender:
-    """The testing helper swaps its publisher, its clock and its sleeps.
+    """Wherever a method takes `began`, the publish timeout counts from that monotonic time."""
 
-    Wherever a method takes `began`, the publish timeout counts from that monotonic time.
-    """
+    publisher: Publisher
 
     def __init__(self, settings: Settings, handlers: Mapping[str, Handler]) -> None:
         self._handlers = handlers
-        self.clock: Callable[[], float] = time.time
-        self.sleep: Callable[[float], None] = lambda seconds: time.sleep(seconds)  # once patched
-        self.sleep_async: Callable[[float], Awaitable[None]] = asyncio.sleep
+        self.clock = REAL
+        self.live = LiveSettings(settings, handlers)
         self._use(settings)
 
     def configure(self, settings: Settings) -> None:
-        self.close()
+        self.live.configure(settings)
+        self.publisher.close()
         self._use(settings)
+
+    @contextmanager
+    def attached(self, publisher: Publisher, clock: Clock) -> Iterator[None]:
+        """Meanwhile it uses these, and live settings come only from whoever attached them."""
+        before = self.publisher, self.clock
+        self.publisher, self.clock = publisher, clock
+        try:
+            with self.live.unfollowed():
+                yield
+        finally:
+            self.publisher, self.clock = before
 
     def close(self) -> None:
         self.live.close()
@@ -65,7 +76,7 @@ class Sender:
     def rows(self, events: Sequence[Event]) -> list[dict[str, Any]]:
         """The same, for the outbox in a caller's own transaction."""
         awaited, history = self._writes(events)
-        return outbox_rows(self.settings, awaited + history, self.clock())
+        return outbox_rows(self.settings, awaited + history, self.clock.now())
 
     def deliver(
         self,
@@ -88,7 +99,7 @@ class Sender:
             return False
         assert self.fallback
         try:
-            self.fallback.keep(in_outbox or awaited + later, self.clock())
+            self.fallback.keep(in_outbox or awaited + later, self.clock.now())
         except Unavailable as error:
             raise Unavailable(f"Kafka is down, and so is the outbox: {error}") from None
         return True
@@ -99,12 +110,12 @@ class Sender:
         return self._ask_kafka(count, may_detour) or 1
 
     def cancel(self, handler: str, key: str, reason: str, began: float | None = None) -> None:
-        """Fence the tasks with this key that are stored so far."""
-        fence = partial(put, self.settings.topics, (CANCEL, handler, key), reason, host())
+        """Cancel the tasks with this key that are stored so far."""
+        marker = partial(put, self.settings.topics, (CANCEL, handler, key), reason, host())
         # From the outbox it reaches Kafka late, so there it says itself how far it goes.
-        self.deliver([fence()], [], began, in_outbox=[fence(self.clock())])
+        self.deliver([marker()], [], began, in_outbox=[marker(self.clock.now())])
         # The broker counts milliseconds, and the caller's next task must fall in a later one.
-        self.sleep(0.002)
+        self.clock.sleep(0.002)
 
     def note(self, events: Sequence[Event]) -> None:
         """History alone, without waiting: the call has succeeded, and must not fail for this."""
@@ -140,13 +151,12 @@ class Sender:
 
     def _use(self, settings: Settings) -> None:
         self.settings = settings
-        self.live = LiveSettings(settings, self._handlers)
-        self.publisher: Publisher = KafkaPublisher(settings)
+        self.publisher = KafkaPublisher(settings)
         self.fallback = Fallback(settings, settings.outbox_url) if settings.outbox_url else None
 
     def _writes(self, events: Sequence[Event]) -> tuple[list[Write], list[Write]]:
         """Those to wait for, and the history that a worker will write again."""
-        topics, now = self.settings.topics, self.clock()
+        topics, now = self.settings.topics, self.clock.now()
         awaited: list[Write] = []
         history: list[Write] = []
         for event in events:

@@ -56,7 +56,7 @@ class Schedule:
                 raise ValueError("give delay or at, not both")
             if not isinstance(at, datetime) or at.utcoffset() is None:
                 raise ValueError("at takes a datetime with a time zone")
-            if at.timestamp() > sender.clock() + MAX_DELAY:
+            if at.timestamp() > sender.clock.now() + MAX_DELAY:
                 raise ValueError(f"at is more than 366 days ahead: {at}")
         return cls(
             0.0 if delay is None else parse_duration(delay),
@@ -150,7 +150,7 @@ class Submitter(Generic[P, R_co]):
 
     def _task(self, args: Args, kwargs: Kwargs) -> Event:
         sender, handler = self._sender, self._handler
-        if not handler.enabled:
+        if not handler.in_force.enabled:
             raise sender.refusal(handler.name, "it is switched off")
         binding, key = handler.bind(*handler.arguments.capture(self._with_self(args), kwargs))
         try:
@@ -158,7 +158,9 @@ class Submitter(Generic[P, R_co]):
         except Unstorable as why:
             raise sender.refusal(handler.name, str(why)) from None
         task_id = self._schedule.task_id(handler.name)
-        return self._schedule.apply(handler.new_task(task_id, binding, key, stored, sender.clock()))
+        return self._schedule.apply(
+            handler.new_task(task_id, binding, key, stored, sender.clock.now())
+        )
 
     def _with_self(self, args: Args) -> Args:
         return (TO_BE_PROVIDED, *args) if self._handler.signature.is_method else args

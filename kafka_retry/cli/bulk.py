@@ -1,13 +1,18 @@
 """What every bulk action does around its work: count, ask, show progress, and report."""
 
 import sys
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import typer
 
 from kafka_retry.cli.options import DryRun, Json, Yes
 from kafka_retry.core.errors import ConfigError
+
+if TYPE_CHECKING:
+    from kafka_retry.core.filters import Filter
 
 
 @dataclass
@@ -20,15 +25,20 @@ class Bulk:
         self,
         verb: str,
         done: str,
-        count: Callable[[], int],
-        steps: Callable[[], Iterable[int]],
+        wanted: "Filter",
+        count: Callable[["Filter"], int],
+        steps: Callable[["Filter"], Iterable[int]],
         ask: bool,
+        on_dead_letters: bool = True,
     ) -> int:
         """Returns how many were done, or with --dry-run would be."""
         from rich import progress as bars
         from rich.console import Console
 
-        total = count() if self.dry_run or (ask and not self.yes) else None
+        total, as_of = None, time.time()
+        if self.dry_run or (ask and not self.yes):
+            total = count(wanted)
+            wanted = wanted.as_confirmed(as_of, total if on_dead_letters else None)
         if self.dry_run:
             self._report(f"would {verb}", total or 0)
             return total or 0
@@ -44,7 +54,7 @@ class Bulk:
         try:
             with bar:
                 task = bar.add_task("", total=total)
-                for step in steps() if total != 0 else ():
+                for step in steps(wanted) if total != 0 else ():
                     finished += step
                     bar.advance(task, step)
         finally:

@@ -1,7 +1,6 @@
 """`kafka-retry dlt`: dead letters, from Kafka alone."""
 
 import sys
-import time
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -125,7 +124,7 @@ def replay(
     from kafka_retry.operate import dead_letters
     from kafka_retry.operate.repair import Repairs
 
-    settings, wanted = target.settings(), _as_it_stands(which, bulk)
+    settings, wanted = target.settings(), which.filter()
     pace = parse_override("rate", rate) if rate is not None else inf
     repairs = Repairs(from_file) if from_file else None
     if repairs:  # so that a bad line is named before anything is sent
@@ -134,8 +133,9 @@ def replay(
     done = bulk.run(
         "replay",
         "replayed",
-        lambda: sum(1 for _ in dead_letters.matching(settings, wanted, topic, repairs)),
-        lambda: dead_letters.replay(
+        wanted,
+        lambda wanted: sum(1 for _ in dead_letters.matching(settings, wanted, topic, repairs)),
+        lambda wanted: dead_letters.replay(
             settings, wanted, rate=pace, repairs=repairs, topic=topic, to=to
         ),
         ask=not wanted.task_ids,
@@ -150,22 +150,16 @@ def discard(target: Target, which: Which, bulk: Bulk, topic: Topic = None) -> No
     """Take dead letters off the list for good. History keeps them."""
     from kafka_retry.operate import dead_letters
 
-    settings, wanted = target.settings(), _as_it_stands(which, bulk)
+    settings, wanted = target.settings(), which.filter()
     done = bulk.run(
         "discard",
         "discarded",
-        lambda: sum(1 for _ in dead_letters.matching(settings, wanted, topic)),
-        lambda: dead_letters.discard(settings, wanted, topic=topic),
+        wanted,
+        lambda wanted: sum(1 for _ in dead_letters.matching(settings, wanted, topic)),
+        lambda wanted: dead_letters.discard(settings, wanted, topic=topic),
         ask=not wanted.task_ids,
     )
     _check_all_found(wanted, done)
-
-
-def _as_it_stands(which: Which, bulk: Bulk) -> "Filter":
-    """What dies while a person reads the question is not part of the answer."""
-    wanted = which.filter()
-    asks = not (bulk.yes or wanted.task_ids)
-    return replace(wanted, until=min(wanted.until or inf, time.time())) if asks else wanted
 
 
 def _check_all_found(wanted: "Filter", done: int) -> None:

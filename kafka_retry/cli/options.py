@@ -21,12 +21,12 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say how many there
 
 
 def task_id_from(text: str) -> str:
-    from uuid import UUID
+    from kafka_retry.core.filters import parse_task_id
 
     try:
-        return str(UUID(text.strip()))
-    except ValueError:
-        raise typer.BadParameter(f"{text!r:.60} is not a task id, which is a UUID") from None
+        return parse_task_id(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 TaskId = Annotated[str, typer.Argument(parser=task_id_from, metavar="TASK_ID")]
@@ -68,23 +68,18 @@ class Which:
     def filter(self) -> "Filter":
         """It also says, on standard error, what the times were taken to mean."""
         from kafka_retry.core.errors import ConfigError
-        from kafka_retry.core.filters import Filter, parse_time
+        from kafka_retry.core.filters import parse_filter
 
-        for name, value in vars(self).items():
-            if value == "":  # an unset shell variable must not widen a bulk action
+        texts = {name: text for name, text in vars(self).items() if isinstance(text, str)}
+        for name, text in texts.items():
+            if not text.strip():  # an unset shell variable must not widen a bulk action
                 raise ConfigError(f"--{name} is empty")
-        now = datetime.now()  # noqa: DTZ005
-        since, until = (
-            parse_time(text, now) if text else None for text in (self.since, self.until)
-        )
-        if since and until and since >= until:
-            raise ConfigError("--since must be earlier than --until")
-        for word, time in ("Since", since), ("Until", until):
+        wanted = parse_filter(texts, self.task_id or (), self.limit)
+        for word, time in ("Since", wanted.since), ("Until", wanted.until):
             if time is not None:
                 shown = datetime.fromtimestamp(time).astimezone()
                 typer.echo(f"{word} {shown.isoformat(' ', 'seconds')}", err=True)
-        ids = frozenset(self.task_id or ())
-        return Filter(self.handler, self.key, self.lane, ids, self.error, since, until, self.limit)
+        return wanted
 
 
 class Commands(typer.Typer):

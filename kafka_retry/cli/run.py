@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -34,19 +34,18 @@ def worker(
     log_level: LogLevel = "info",
 ) -> None:
     """Run tasks as they come due: an app's, and those of the handlers in kafka-retry.toml."""
-    from kafka_retry.app import RetryApp
+    from kafka_retry.app import RetryApp, runtime_of
     from kafka_retry.targets import declare_targets
-    from kafka_retry.worker.loop import Worker
 
     app = load_app(path) if path else RetryApp(target.namespace)
-    given = vars(target) | {
+    given: dict[str, Any] = vars(target) | {
         "metrics_port": metrics_port,
         "concurrency": concurrency,
         "async_concurrency": concurrency,
     }
     app.configure(**{name: value for name, value in given.items() if value is not None})
     declare_targets(app)
-    runner = Worker(app, once=once)
+    runner = runtime_of(app).workers(once)(None)
     observe(app.settings, log_level, runner.probes)
     collect_garbage_rarely()
     sys.setswitchinterval(0.0005)  # or CPU-bound handlers would starve the loop of the GIL
@@ -54,7 +53,7 @@ def worker(
     catch_up = _SINK_CATCH_UP_ONCE if once else _SINK_CATCH_UP
     with _sink_beside(app.settings, runner.stop, catch_up) if sink else nullcontext():
         attempts = runner.run()
-        app.sender.close()
+        runtime_of(app).sender.close()
     if once:
         typer.echo(f"Attempts made: {attempts}")
 

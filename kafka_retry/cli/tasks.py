@@ -1,6 +1,5 @@
 """`kafka-retry tasks`: search history, cancel, and run now."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -95,14 +94,14 @@ def _act(target: Target, which: Which, bulk: Bulk, ids: list[str] | None, cancel
     if wanted == Filter():
         raise ConfigError("say which tasks: by id, or with a filter such as --handler")
     ask = not (wanted.task_ids or (wanted.handler and wanted.key))
-    if ask and not bulk.yes:  # what is made while a person reads the question is not in the answer
-        wanted = replace(wanted, created_before=time.time())
     settings, act = target.settings(), tasks.cancel if cancelling else tasks.run_now
     done = bulk.run(
         *(("cancel", "cancelled") if cancelling else ("run now", "due now")),
-        lambda: tasks.count(settings, wanted, dead_too=cancelling),
-        lambda: act(settings, wanted),
+        wanted,
+        lambda wanted: tasks.count(settings, wanted, dead_too=cancelling),
+        lambda wanted: act(settings, wanted),
         ask,
+        on_dead_letters=False,
     )
     if done < len(wanted.task_ids) and not wanted.limit:
         raise Unavailable(f"{len(wanted.task_ids) - done} of the task ids name no open task")

@@ -1,4 +1,4 @@
-"""What operators have ordered: live settings, pauses and fences. It mirrors the control topic."""
+"""What operators have ordered: live settings, pauses and markers. It mirrors the control topic."""
 
 from collections.abc import Iterable
 from math import inf
@@ -19,7 +19,7 @@ BREAKERS: Final = "breakers"  # (worker): its open ones, as [handler, lane] pair
 
 KEY_PARTS = {GROUP: 0} | dict.fromkeys((CONFIG, PAUSE, CANCEL), 2)
 KEY_PARTS |= dict.fromkeys((CANCEL_TASK, SUPERSEDE, CHANGE, HANDLER, BREAKERS), 1)
-FENCES = CANCEL_TASK, CANCEL, SUPERSEDE
+MARKERS = CANCEL_TASK, CANCEL, SUPERSEDE
 
 Key = tuple[str, ...]
 
@@ -28,12 +28,12 @@ class Entry(NamedTuple):
     value: Any
     by: str
     at: float  # by the broker's clock
-    before: float = inf  # by its writer's, for a fence that may have reached Kafka late
+    before: float = inf  # by its writer's, for a marker that may have reached Kafka late
 
 
 class Control:
     def __init__(self) -> None:
-        self.has_fences = False
+        self.has_markers = False
         self.fresh_at = inf  # all that was ordered by then is here
         self._kinds: dict[str, dict[Key, Entry]] = {}
 
@@ -43,7 +43,10 @@ class Control:
             entries[key[1:]] = entry
         else:
             entries.pop(key[1:], None)
-        self.has_fences = any(map(self._kinds.get, FENCES))
+        self.has_markers = any(map(self._kinds.get, MARKERS))
+
+    def is_complete_until(self, time: float) -> None:
+        self.fresh_at = time
 
     def all(self, kind: str) -> dict[Key, Entry]:
         return self._kinds.get(kind, {})
@@ -63,13 +66,13 @@ class Control:
         return any((name, where) in paused for name in names for where in ("", lane))
 
     def canceller(self, task: Event, aliases: Iterable[str] = ()) -> Entry | None:
-        """The fence that cancels this task, if one does."""
+        """The marker that cancels this task, if one does."""
         if entry := self.all(CANCEL_TASK).get((task["task_id"],)):
             return entry
-        fences = self.all(CANCEL)
+        markers = self.all(CANCEL)
         for name in task["handler"], *aliases:
             for key in "", task["key"]:
-                if (entry := fences.get((name, key))) and task["created_at"] <= min(
+                if (entry := markers.get((name, key))) and task["created_at"] <= min(
                     entry.at, entry.before
                 ):
                     return entry

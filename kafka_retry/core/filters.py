@@ -1,8 +1,12 @@
 """Which tasks an operation is about, and times as people type them."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime, time, timedelta
+from math import inf
+from typing import Any, Self
+from uuid import UUID
 
 from kafka_retry.core.durations import parse_duration
 from kafka_retry.core.errors import ConfigError
@@ -25,6 +29,16 @@ class Filter:
     created_before: float | None = None
     cause: str | None = None  # exactly, as `cause_of` gives it
 
+    def as_confirmed(self, as_of: float, dead_letters: int | None = None) -> Self:
+        """Without what comes to match while a person reads the question.
+
+        A dead letter is new when it dies, and no more are taken than were counted. An open task
+        changes with each attempt, so there it is the creation that counts.
+        """
+        if dead_letters is None:
+            return replace(self, created_before=as_of)
+        return replace(self, until=min(self.until or inf, as_of), limit=dead_letters)
+
     def matches(self, event: Event) -> bool:
         return (
             self.handler in (None, event["handler"])
@@ -37,6 +51,29 @@ class Filter:
             and self.cause in (None, cause_of(event))
             and (not self.error or self.error.lower() in _error_text(event))
         )
+
+
+def parse_filter(
+    texts: Mapping[str, str | None], task_ids: Iterable[str] = (), limit: int | None = None
+) -> Filter:
+    """From what a person typed, in a command or on a page. Spaces in a key or a lane count."""
+    given: dict[str, Any] = {
+        name: text if name in ("key", "lane", "cause") else text.strip()
+        for name, text in texts.items()
+        if text is not None
+    }
+    now = datetime.now()  # noqa: DTZ005
+    given |= {name: parse_time(given[name], now) for name in ("since", "until") if name in given}
+    if given.get("since", -inf) >= given.get("until", inf):
+        raise ConfigError("`since` must be earlier than `until`")
+    return Filter(task_ids=frozenset(map(parse_task_id, task_ids)), limit=limit, **given)
+
+
+def parse_task_id(text: str) -> str:
+    try:
+        return str(UUID(text.strip()))
+    except ValueError:
+        raise ConfigError(f"{text!r:.60} is not a task id, which is a UUID") from None
 
 
 def cause_of(dead: Event) -> str:

@@ -5,10 +5,12 @@ import re
 import zlib
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field
+from typing import Generic, Self, TypeVar
 
 T = TypeVar("T")
+
+Name = tuple[str, int]  # of a partition: its topic and its number
 
 MAX_METADATA = 3000  # Kafka refuses 4,096 characters, and the worker adds a note
 _MAX_SPAN = 2**24  # more offsets than this never compress to that size
@@ -19,7 +21,12 @@ _FORMAT = re.compile(r"1 ([0-9]{1,8}) (\S+)")  # version, span, bitmap of what i
 class Commit:
     offset: int  # the lowest unsettled one
     metadata: str = ""  # what is settled above it
-    dropped: int = 0  # settled offsets that did not fit, and would run again
+    dropped: int = field(default=0, compare=False)  # settled, but did not fit, so would run again
+
+    @property
+    def settled(self) -> str:
+        """The first part of the metadata; `worker/recovery/metadata.py` has the others."""
+        return self.metadata.partition("/")[0]
 
 
 class Offsets(Generic[T]):
@@ -33,6 +40,12 @@ class Offsets(Generic[T]):
         self.end = 0
         self.taken: dict[int, T] = {}  # in this process's memory
         self.unread: deque[int] = deque()  # left over by an earlier owner, ascending
+
+    @classmethod
+    def of(cls, commit: Commit) -> Self:
+        offsets = cls()
+        offsets.merge(commit)
+        return offsets
 
     @property
     def position(self) -> int:
@@ -50,6 +63,9 @@ class Offsets(Generic[T]):
             return False
         self.end = offset + 1
         return True
+
+    def settle(self, offset: int) -> None:
+        self.taken.pop(offset, None)
 
     def is_open(self, offset: int) -> bool:
         return offset in self.taken or offset >= self.end or offset in self.unread
@@ -99,7 +115,7 @@ class Offsets(Generic[T]):
 def _unpack(commit: Commit) -> tuple[int, set[int]]:
     """A commit's end, and the unsettled offsets below it. Strange metadata settles nothing."""
     nothing: tuple[int, set[int]] = commit.offset, set()
-    if not (match := _FORMAT.fullmatch(commit.metadata)):
+    if not (match := _FORMAT.fullmatch(commit.settled)):
         return nothing
     span = int(match[1])
     try:

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from kafka_retry.core.durations import format_duration, parse_duration
 
@@ -12,6 +13,13 @@ TOLERANCE = 0.25
 LAST_STRETCH = 1.0
 
 _TIER_NAME = "[0-9]+(ms|s|m|h|d)"
+
+
+class TopicKind(NamedTuple):
+    """What differs between the topics that workers read."""
+
+    delay: float = 0.0  # after which a record is ready
+    has_leases: bool = False  # whose records mean something only in their partition and order
 
 
 class Topics:
@@ -45,6 +53,7 @@ class Topics:
     def name_of(self, topic: str) -> str:
         return topic.removeprefix(self._prefix).removesuffix(self._suffix)
 
-    def delay_of(self, topic: str) -> float:
+    def kind_of(self, topic: str) -> TopicKind:
         name = self.name_of(topic)
-        return parse_duration(name) if re.fullmatch(_TIER_NAME, name) else 0.0
+        delay = parse_duration(name) if re.fullmatch(_TIER_NAME, name) else 0.0
+        return TopicKind(delay, topic == self.leases)

@@ -25,7 +25,9 @@ from kafka_retry.wire.records import Write
 _BATCH_ROWS = 5000
 _BATCH_BYTES = 16 * 1024 * 1024
 _DELIVERY_TIMEOUT = 10.0
-_CLAIM = 2 * _DELIVERY_TIMEOUT  # after which a dead relay's rows, and refused ones, are tried again
+_RESERVED_FOR = (
+    2 * _DELIVERY_TIMEOUT
+)  # after which a dead relay's rows, and refused ones, are tried again
 _IDLE_PAUSE = 0.1
 _RETRY_PAUSE = 1.0
 
@@ -33,8 +35,8 @@ Send = Callable[[Sequence[Write]], list[bool]]  # says which were acknowledged
 
 
 def relay_some(engine: Engine, settings: Settings, send: Send, now: float) -> int:
-    """Claim a batch, send it and delete it. No lock is held meanwhile, so no caller waits."""
-    claim = new_id()
+    """Reserve a batch, send it and delete it. No lock is held meanwhile, so no caller waits."""
+    reservation = new_id()
     free = outbox.c.namespace == settings.namespace, outbox.c.claimed_until < now
     sizes = select(outbox.c.id, func.coalesce(func.length(outbox.c.record_value), 0)).where(*free)
     with transaction(engine) as connection:
@@ -45,8 +47,8 @@ def relay_some(engine: Engine, settings: Settings, send: Send, now: float) -> in
         return 0
     with transaction(engine) as connection:
         taking = update(outbox).where(_among(ids), *free)
-        connection.execute(taking.values(claimed_until=now + _CLAIM, claimed_by=claim))
-        ours = outbox.c.id.between(ids[0], ids[-1]), outbox.c.claimed_by == claim
+        connection.execute(taking.values(claimed_until=now + _RESERVED_FOR, claimed_by=reservation))
+        ours = outbox.c.id.between(ids[0], ids[-1]), outbox.c.claimed_by == reservation
         rows = connection.execute(select(outbox.c.id, *RECORD).where(*ours).order_by("id")).all()
     delivered = send([_on_its_tier(write_in(*record), settings, now) for _, *record in rows])
     done = [id for (id, *_), ok in zip(rows, delivered, strict=True) if ok]
@@ -97,7 +99,7 @@ class Relay:
         self._stopping.set()
 
     def _connect(self) -> None:
-        """Again after any trouble, so that no rows are claimed while Kafka is down."""
+        """Again after any trouble, so that no rows are reserved while Kafka is down."""
         with clients.admin(self._settings, _DELIVERY_TIMEOUT / 2) as admin:
             topics.create_missing(admin, self._settings, needed=self._settings.topics.inbox)
         tuning = {"linger.ms": 10, "message.timeout.ms": round(_DELIVERY_TIMEOUT * 1000)}

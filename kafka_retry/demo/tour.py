@@ -13,6 +13,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+from kafka_retry.app import runtime_of
 from kafka_retry.core.errors import Unavailable, task_of
 from kafka_retry.core.event import DEAD, SUCCEEDED
 from kafka_retry.db import database, queries
@@ -69,7 +70,7 @@ def _tour() -> None:
         console.rule("The database has every task and attempt", align="left")
         _show("tasks", "list")
         _show("tasks", "show", tasks[1004])
-    app.sender.close()
+    runtime_of(app).sender.close()
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from random import SystemRandom
 from typing import Self
 
 from kafka_retry.core.errors import ConfigError, Unavailable
@@ -156,11 +157,11 @@ class EmbeddedKafka:
 
 
 def free_port(wanted: int = 0) -> int:
-    try:
-        with socket.create_server((_HOST, wanted)) as listener:
-            return int(listener.getsockname()[1])
-    except OSError:
-        raise ConfigError(f"the port {wanted} is in use; choose another with --port") from None
+    """Below the system's own range, where an outgoing connection could take it before we listen."""
+    for port in [wanted] if wanted else SystemRandom().sample(range(10_000, 32_768), 100):
+        with suppress(OSError), socket.create_server((_HOST, port)):
+            return port
+    raise ConfigError(f"the port {port} is in use; choose another with --port")
 
 
 def _java() -> str:

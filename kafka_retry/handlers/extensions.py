@@ -1,6 +1,7 @@
 """What an app offers all of its handlers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -22,9 +23,18 @@ class Extensions:
     providers: Providers = field(default_factory=Providers)
     hooks: list[Hook] = field(default_factory=list)
     listeners: list[Listener] = field(default_factory=list)
-    listener_wait: float = 0.0  # the testing helper waits, so that a test can assert at once
+    _listener_wait: float = 0.0
+
+    @contextmanager
+    def waiting_for_listeners(self, seconds: float) -> Iterator[None]:
+        """Meanwhile, `tell` returns only when they have heard, or after this long."""
+        self._listener_wait = seconds
+        try:
+            yield
+        finally:
+            self._listener_wait = 0.0
 
     def tell(self, handler: str, event: Event) -> None:
         for listener in self.listeners:
             if listener.handler in (None, handler):
-                listener.offer(event, self.listener_wait)
+                listener.offer(event, self._listener_wait)

@@ -4,12 +4,10 @@ import inspect
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from hashlib import sha256
-from math import inf
 from typing import Any
 
-from kafka_retry.core.decide import Outcome, Policy
+from kafka_retry.core.decide import Outcome
 from kafka_retry.core.durations import format_duration, parse_duration
 from kafka_retry.core.errors import ConfigError, GiveUp, NeverRan, RetryAfter
 from kafka_retry.core.event import (
@@ -24,13 +22,12 @@ from kafka_retry.core.event import (
     clip,
     new_task,
 )
-from kafka_retry.core.overrides import parse_override, parse_rate
-from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers import options as declared
 from kafka_retry.handlers.arguments import Arguments
 from kafka_retry.handlers.callables import is_async
 from kafka_retry.handlers.diagnostics import FailedResult, describe, host
 from kafka_retry.handlers.extensions import Extensions
+from kafka_retry.handlers.in_force import resolve
 from kafka_retry.handlers.secrets import MASK, SECRET_TYPES, Stored
 from kafka_retry.handlers.signature import Args, Binding, Kwargs, Signature
 from kafka_retry.handlers.transient import retry_after_of
@@ -41,8 +38,6 @@ from kafka_retry.settings import Settings
 from kafka_retry.wire.ids import new_id
 
 _LATE_RESULT = "5m"
-_DEFAULT_LOCAL_RULE = "100ms,500ms,2s"
-_RULE_FOR_ADDED_ATTEMPTS = "10s"
 
 
 class Handler:
@@ -89,41 +84,10 @@ class Handler:
             raise ConfigError(f"handler {name!r}: {error}") from None
 
     def configure(self, settings: Settings, overrides: Mapping[str, str] = {}) -> None:
-        """Live settings win over the options, which win over the app's settings."""
-        options = self._options
-        live: dict[str, Any] = {}
-        for field, text in overrides.items():
-            with suppress(ConfigError):  # from a later version
-                live[field] = parse_override(field, str(text))
-
-        timeout = parse_duration(options["timeout"]) if "timeout" in options else settings.timeout
-        default = settings.async_concurrency if self.is_async else settings.concurrency
-        if timeout <= 0 or options.get("concurrency", default) < 1:
-            raise ValueError("timeout and concurrency must be above zero")
-        self.concurrency: int = live.get("concurrency", options.get("concurrency", default))
-        self.rate: float = live.get(
-            "rate", parse_rate(options["rate"]) if "rate" in options else inf
+        """Only its owner calls this: the app's `LiveSettings`, or for a copy the engine."""
+        self.in_force = resolve(
+            self._options, settings, overrides, self.is_async, self.success_kind
         )
-
-        rule = live.get("rule") or parse_rule(options.get("rule", settings.rule), settings.timezone)
-        if "attempts" in live:
-            delays = rule if rule.retries else parse_rule(_RULE_FOR_ADDED_ATTEMPTS)
-            rule = replace(delays, retries=live["attempts"] - 1)
-        deadline = parse_duration(options.get("deadline", "0s"))
-        self.policy = Policy(
-            rule,
-            live.get("timeout", timeout),
-            settings.max_retry_after,
-            deadline,
-            self.success_kind,
-        )
-
-        where = None if self.is_leased else live.get("retries")
-        local_rule = options.get("local_rule", _DEFAULT_LOCAL_RULE if where == "local" else "none")
-        local = parse_rule("none" if where == "kafka" else local_rule)
-        self.local_policy = replace(self.policy, rule=local)
-        self.local_only = where == "local" if where else options.get("local_only", False)
-        self.enabled: bool = settings.enabled and live.get("enabled", True)
         self.metrics = HandlerMetrics(settings.namespace, self.name)
 
     def declaration(self, settings: Settings) -> dict[str, list[str]]:

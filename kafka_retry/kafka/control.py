@@ -2,19 +2,18 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
-from confluent_kafka.admin import AdminClient
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 
 from kafka_retry.core.control import GROUP, Control
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.kafka import clients
-from kafka_retry.kafka.reader import TopicReader
+from kafka_retry.kafka.cluster import Cluster
 from kafka_retry.observe.logs import log
 from kafka_retry.settings import Settings
-from kafka_retry.wire.entries import Change, put, read_entry
+from kafka_retry.wire.entries import Change, changes_in, put
 from kafka_retry.wire.records import Write
 
 _POLL = 0.1
@@ -22,15 +21,15 @@ _FRESH_INTERVAL = 0.4
 _RETRY_PAUSE = 5.0
 
 
-def read_changes(admin: AdminClient, settings: Settings, group: str) -> tuple[list[Change], int]:
+def read_changes(cluster: Cluster) -> tuple[list[Change], int]:
     """Everything in the topic, and the offset to follow it from."""
-    with TopicReader(admin, settings, settings.topics.control, group) as reader:
-        return list(dict(_changes(reader.read(0))).items()), reader.ends[0]
+    ((name, end),) = cluster.ends(cluster.partitions(cluster.settings.topics.control)[:1]).items()
+    return list(dict(changes_in(cluster.read(name, 0, end))).items()), end
 
 
-def read_control(admin: AdminClient, settings: Settings, group: str = "operators") -> Control:
+def read_control(cluster: Cluster) -> Control:
     control = Control()
-    for change in read_changes(admin, settings, group)[0]:
+    for change in read_changes(cluster)[0]:
         control.apply(*change)
     return control
 
@@ -95,7 +94,7 @@ class Follower:
             messages = consumer.consume(5000, _POLL)
             if records := [message for message in messages if not message.error()]:
                 self._next = (records[-1].offset() or 0) + 1
-                self._deliver(list(_changes(records)))
+                self._deliver(list(changes_in(records)))
             if self._on_fresh and (now := time.time()) >= self._check_at:
                 self._check_at = now + _FRESH_INTERVAL
                 where = TopicPartition(self._settings.topics.control, 0)
@@ -106,7 +105,3 @@ class Follower:
                     log.debug("the control topic: %s", error)
                     consumer.unassign()
                     return
-
-
-def _changes(messages: Iterable[Message]) -> Iterable[Change]:
-    return filter(None, (read_entry(m.key(), m.value(), m.timestamp()[1] / 1000) for m in messages))

@@ -1,19 +1,16 @@
 """Reading the dead-letter topic."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
-
-from confluent_kafka.admin import AdminClient
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from kafka_retry.core.decide import bury
 from kafka_retry.core.errors import Unavailable
 from kafka_retry.core.event import Event
-from kafka_retry.kafka.reader import TopicReader
+from kafka_retry.kafka.cluster import Cluster, read_topic
 from kafka_retry.kafka.registry import unframer
-from kafka_retry.settings import Settings
 from kafka_retry.wire.codec import Undecodable, Unframe, Unresolved, decode
 from kafka_retry.wire.ids import new_id
-from kafka_retry.wire.records import Write, wrap_junk
+from kafka_retry.wire.records import Record, Write, append_time, wrap_junk
 
 
 class DeadLetter(NamedTuple):
@@ -23,36 +20,33 @@ class DeadLetter(NamedTuple):
     foreign: Write | None = None  # the record to send again, if it is another framework's
 
 
-def read_dead_letters(admin: AdminClient, settings: Settings, group: str) -> Iterator[DeadLetter]:
+def read_dead_letters(cluster: Cluster) -> Iterator[DeadLetter]:
     """Those that were there when this began."""
-    topic, unframe = settings.topics.dlt, unframer(settings)
-    with TopicReader(admin, settings, topic, group) as reader:
-        for partition in reader.ends:
-            offsets = _living(reader, partition)
-            message: Any
-            for message in reader.read(partition, min(offsets.values())) if offsets else ():
-                if offsets.get(key := message.key()) == message.offset():
-                    tombstone = Write(topic, None, key, None, partition)
-                    yield DeadLetter(_event_in(message, unframe), tombstone, len(message))
+    topic, unframe = cluster.settings.topics.dlt, unframer(cluster.settings)
+    for name, end in sorted(cluster.ends(cluster.partitions(topic)).items()):
+        offsets = _living(cluster.read(name, 0, end))
+        for record in cluster.read(name, min(offsets.values(), default=end), end):
+            if offsets.get(key := record.key()) == record.offset():
+                tombstone = Write(topic, None, key, None, name[1])
+                yield DeadLetter(_event_in(record, unframe), tombstone, len(record.value() or b""))
 
 
-def count_dead_letters(admin: AdminClient, settings: Settings) -> int:
-    with TopicReader(admin, settings, settings.topics.dlt, "operators") as reader:
-        return sum(len(_living(reader, partition)) for partition in reader.ends)
+def count_dead_letters(cluster: Cluster) -> int:
+    return len(_living(read_topic(cluster, cluster.settings.topics.dlt)))
 
 
-def _living(reader: TopicReader, partition: int) -> dict[bytes | None, Any]:
+def _living(records: Iterable[Record]) -> dict[bytes | None, int]:
     """Compaction is lazy, so a first pass finds which records have no later one with their key."""
-    offsets: dict[bytes | None, Any] = {}
-    for message in reader.read(partition):
-        if message.value() is None:
-            offsets.pop(message.key(), None)
+    offsets: dict[bytes | None, int] = {}
+    for record in records:
+        if record.value() is None:
+            offsets.pop(record.key(), None)
         else:
-            offsets[message.key()] = message.offset()
+            offsets[record.key()] = record.offset()
     return offsets
 
 
-def _event_in(message: Any, unframe: Unframe | None) -> Event:
+def _event_in(message: Record, unframe: Unframe | None) -> Event:
     try:
         return decode(message.value(), unframe)
     except Unresolved as error:
@@ -60,5 +54,5 @@ def _event_in(message: Any, unframe: Unframe | None) -> Event:
     except Undecodable as error:  # from a later version, which can still run it
         record = Write("", message.value(), None, dict(message.headers() or ()))
         origin = f"{message.topic()}/{message.partition()}/{message.offset()}"
-        at = message.timestamp()[1] / 1000
+        at = append_time(message)
         return bury(wrap_junk(record, origin, at), str(error), new_id(), at)

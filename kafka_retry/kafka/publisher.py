@@ -40,8 +40,8 @@ def publish_all(publisher: Publisher, writes: Iterable[Write]) -> None:
 class _Connection:
     """Two producers: one sends at once, and one gathers bulk and what nobody waits for."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, creates_topics: bool) -> None:
+        self._settings, self._creates_topics = settings, creates_topics
         self._trouble = clients.Trouble()
         tuning = {
             "message.timeout.ms": round(settings.publish_timeout * 1000),
@@ -76,7 +76,7 @@ class _Connection:
         while error := (
             found := producer.list_topics(topic, time_left(deadline)).topics[topic]
         ).error:
-            if ours and error.code() in clients.MISSING_TOPIC:
+            if ours and self._creates_topics and error.code() in clients.MISSING_TOPIC:
                 with clients.admin(self._settings, time_left(deadline)) as admin:
                     topics.create_missing(admin, self._settings, time_left(deadline))
             elif error.code() != KafkaError.LEADER_NOT_AVAILABLE:
@@ -88,9 +88,11 @@ class _Connection:
 class KafkaPublisher:
     """Connects on first use."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, creates_topics: bool = True) -> None:
         self._settings = settings
-        self._connection = PerProcess(partial(_Connection, settings), _Connection.flush)
+        self._connection = PerProcess(
+            partial(_Connection, settings, creates_topics), _Connection.flush
+        )
 
     def publish(self, writes: Sequence[Write], deadline: float) -> None:
         connection = self._connect()

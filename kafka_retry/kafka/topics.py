@@ -142,7 +142,7 @@ def check(configs: Configs, settings: Settings) -> Iterator[Problem]:
         elif "compact" in config["cleanup.policy"]:
             yield Problem(name, "it is compacted; set cleanup.policy=delete", True)
         elif name != settings.topics.history:
-            yield from _check_work(name, config, settings.topics.delay_of(name))
+            yield from _check_work(name, config, settings.topics.kind_of(name).delay)
         if int(config["max.message.bytes"]) < (size := sizes.get(name, 0)):
             yield Problem(name, f"large tasks will not fit; set max.message.bytes={size}")
         if config.get("unclean.leader.election.enable") == "true":

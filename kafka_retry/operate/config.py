@@ -1,7 +1,6 @@
 """Live settings and pauses, and the record of who changed what."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import closing
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,9 +8,8 @@ from kafka_retry.core.control import CHANGE, CONFIG, PAUSE, Control
 from kafka_retry.core.overrides import check_field, parse_override
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers.options import check_name
-from kafka_retry.kafka import clients
+from kafka_retry.kafka.cluster import Cluster, cluster_at, connect
 from kafka_retry.kafka.control import read_control
-from kafka_retry.kafka.publisher import KafkaPublisher, publish_all
 from kafka_retry.operate import this_user
 from kafka_retry.settings import Settings
 from kafka_retry.wire.entries import put, remove
@@ -20,8 +18,8 @@ from kafka_retry.wire.records import Write
 
 
 def current(settings: Settings) -> Control:
-    with clients.admin(settings) as admin:
-        return read_control(admin, settings)
+    with connect(settings) as cluster:
+        return read_control(cluster)
 
 
 def set_values(
@@ -62,14 +60,18 @@ def resume(settings: Settings, handler: str, lane: str = "", actor: str | None =
 
 
 def order(
-    settings: Settings, writes: Iterable[Write], handler: str, what: str, actor: str | None
+    settings: Settings | Cluster,
+    writes: Iterable[Write],
+    handler: str,
+    what: str,
+    actor: str | None,
 ) -> str:
     """Publish entries, after the record of them. Returns that record in words."""
     change = {"handler": handler, "what": what}
-    record = put(settings.topics, (CHANGE, new_id()), change, actor or this_user())
-    with closing(KafkaPublisher(settings)) as publisher:
-        publish_all(publisher, [record, *writes])
-    return f"{handler or settings.namespace}: {what}"
+    with cluster_at(settings) as cluster:
+        record = put(cluster.settings.topics, (CHANGE, new_id()), change, actor or this_user())
+        cluster.publish([record, *writes])
+        return f"{handler or cluster.settings.namespace}: {what}"
 
 
 def overrides(control: Control) -> list[dict[str, Any]]:

@@ -1,6 +1,5 @@
 """Dead letters, from Kafka alone: ours, or with `topic` another framework's."""
 
-import time
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -16,7 +15,7 @@ from kafka_retry.core.decide import close, revive
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import ARGUMENTS_BEFORE, DISCARDED, Event
 from kafka_retry.core.filters import Filter, cause_of
-from kafka_retry.kafka import clients
+from kafka_retry.kafka.cluster import Cluster, cluster_at
 from kafka_retry.kafka.control import read_control
 from kafka_retry.kafka.dead_letters import DeadLetter, read_dead_letters
 from kafka_retry.operate import foreign, this_user, transactions
@@ -40,18 +39,18 @@ class Group:
 
 
 def dead_letters(
-    settings: Settings, wanted: Filter, topic: str | None = None
+    settings: Settings | Cluster, wanted: Filter, topic: str | None = None
 ) -> Iterator[DeadLetter]:
     """Those that match, of the ones that were there when this began."""
     if topic == "":  # an unset shell variable must not turn the action on our own
         raise ConfigError("--topic is empty")
-    with clients.admin(settings) as admin:
+    with cluster_at(settings) as cluster:
         if topic:
-            letters = foreign.read(admin, settings, topic)
+            letters = foreign.read(cluster, topic)
         else:
-            control = read_control(admin, settings)
-            letters = read_dead_letters(admin, settings, "operators")
-            if control.has_fences:
+            control = read_control(cluster)
+            letters = read_dead_letters(cluster)
+            if control.has_markers:
                 letters = (letter for letter in letters if not control.canceller(letter.event))
         yield from islice((dead for dead in letters if wanted.matches(dead.event)), wanted.limit)
 
@@ -71,7 +70,7 @@ def summarise(letters: Iterable[DeadLetter]) -> list[Group]:
 
 
 def replay(
-    settings: Settings,
+    settings: Settings | Cluster,
     wanted: Filter,
     *,
     rate: float = inf,
@@ -81,12 +80,12 @@ def replay(
     to: str | None = None,
 ) -> Iterator[int]:
     """Send dead letters to be run again, each once. Yields how many each step sent."""
-    who, topics = actor or this_user(), settings.topics
+    who = actor or this_user()
 
-    def writes_of(letter: DeadLetter) -> Iterable[Write]:
+    def writes_of(cluster: Cluster, letter: DeadLetter) -> Iterable[Write]:
         if letter.foreign:
             return [foreign.resend(letter, to)]
-        dead, now = letter.event, time.time()
+        dead, now, topics = letter.event, cluster.now(), cluster.settings.topics
         event = revive(repairs.apply(dead) if repairs else dead, who, new_id(), now)
         resend, history = writes_for(event, topics, now)
         if (event["arguments"], event["secrets"]) != (dead["arguments"], dead["secrets"]):
@@ -98,27 +97,32 @@ def replay(
         raise ConfigError("--to is empty")
     if to and not topic:
         raise ConfigError("--to is for another framework's dead letters, with --topic")
-    return _act(
-        settings, partial(matching, settings, wanted, topic, repairs), writes_of, topic, rate
-    )
+    return _act(settings, wanted, writes_of, topic, repairs, rate)
 
 
 def discard(
-    settings: Settings, wanted: Filter, *, actor: str | None = None, topic: str | None = None
+    settings: Settings | Cluster,
+    wanted: Filter,
+    *,
+    actor: str | None = None,
+    topic: str | None = None,
 ) -> Iterator[int]:
     """Take dead letters off the list for good. Yields how many each step took."""
     who = actor or this_user()
 
-    def writes_of(letter: DeadLetter) -> Iterable[Write]:
-        now = time.time()
+    def writes_of(cluster: Cluster, letter: DeadLetter) -> Iterable[Write]:
+        now = cluster.now()
         event = close(letter.event, DISCARDED, who, letter.event["reason"], new_id(), now)
-        return () if letter.foreign else writes_for(event, settings.topics, now)
+        return () if letter.foreign else writes_for(event, cluster.settings.topics, now)
 
-    return _act(settings, partial(matching, settings, wanted, topic), writes_of, topic, inf)
+    return _act(settings, wanted, writes_of, topic)
 
 
 def matching(
-    settings: Settings, wanted: Filter, topic: str | None = None, repairs: Repairs | None = None
+    settings: Settings | Cluster,
+    wanted: Filter,
+    topic: str | None = None,
+    repairs: Repairs | None = None,
 ) -> Iterator[DeadLetter]:
     """What a replay or a discard would act on."""
     letters = dead_letters(settings, replace(wanted, limit=None), topic)
@@ -150,12 +154,15 @@ def as_record(event: Event) -> dict[str, Any]:
 
 
 def _act(
-    settings: Settings,
-    read: Callable[[], Iterable[DeadLetter]],
-    writes_of: Callable[[DeadLetter], Iterable[Write]],
+    settings: Settings | Cluster,
+    wanted: Filter,
+    writes_of: Callable[[Cluster, DeadLetter], Iterable[Write]],
     topic: str | None,
-    rate: float,
+    repairs: Repairs | None = None,
+    rate: float = inf,
 ) -> Iterator[int]:
-    if topic:
-        foreign.prepare(settings)
-    return transactions.for_each(settings, read, writes_of, rate)
+    with cluster_at(settings) as cluster:
+        if topic:
+            foreign.prepare(cluster.settings)
+        letters = matching(cluster, wanted, topic, repairs)
+        yield from transactions.for_each(cluster, letters, partial(writes_of, cluster), rate)

@@ -1,20 +1,18 @@
 """Checks a deployment from where it is run, and says how to fix what is wrong."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from confluent_kafka import KafkaError, KafkaException, Message, TopicCollection
+from confluent_kafka import KafkaException, TopicCollection
 from confluent_kafka.admin import AclOperation, AdminClient
 
 from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.db import database
 from kafka_retry.kafka import clients, topics
-from kafka_retry.kafka.channel import produce
 from kafka_retry.kafka.clients import REQUEST_TIMEOUT
+from kafka_retry.kafka.clock import read_skew
 from kafka_retry.settings import Settings
-from kafka_retry.wire.entries import remove
 
 _TOLERABLE_SKEW = 1.0
 
@@ -74,17 +72,10 @@ _GRANT = "grant what `kafka-retry topics acls` lists for this user's role"
 
 
 def _clock(settings: Settings) -> Finding:
-    reports: list[tuple[KafkaError | None, Message]] = []
-    producer = clients.producer(settings, {"linger.ms": 0})
     try:
-        for _ in range(2):  # the first also connects, which would blur the reading
-            sent_at = time.time()
-            produce(producer, remove(settings.topics, ("clock",)), lambda *r: reports.append(r))
-            if producer.flush(REQUEST_TIMEOUT) or reports[-1][0]:
-                raise KafkaException(reports[-1][0] if reports else "no acknowledgement")
+        ahead = -read_skew(settings)
     except KafkaException as error:
         return Finding("clock", "warning", f"it cannot be read: {clients.describe(error)}", _GRANT)
-    ahead = (sent_at + time.time()) / 2 - reports[-1][1].timestamp()[1] / 1000
     text = f"{abs(ahead):.3f} s {'ahead of' if ahead > 0 else 'behind'} the broker's"
     if abs(ahead) > _TOLERABLE_SKEW:
         return Finding("clock", "warning", text, "run NTP on callers, workers and brokers")

@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from confluent_kafka.admin import AdminClient
-
-from kafka_retry.core.errors import ConfigError
+from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.core.event import DEAD, MAX_KEY_LENGTH, new_task
 from kafka_retry.kafka import clients, topics
+from kafka_retry.kafka.cluster import Cluster, read_topic
 from kafka_retry.kafka.dead_letters import DeadLetter
-from kafka_retry.kafka.reader import TopicReader
 from kafka_retry.settings import Settings
 from kafka_retry.wire.ids import derived_id
 from kafka_retry.wire.records import Write
@@ -29,18 +27,16 @@ def prepare(settings: Settings) -> None:
         topics.create_missing(admin, settings, plans=[like_control])
 
 
-def read(admin: AdminClient, settings: Settings, topic: str) -> Iterator[DeadLetter]:
-    if topic == settings.topics.dlt:
+def read(cluster: Cluster, topic: str) -> Iterator[DeadLetter]:
+    if topic == cluster.settings.topics.dlt:
         raise ConfigError(f"{topic} is this namespace's own: leave --topic out")
-    dealt_with = _remembered(admin, settings, topic)
-    with TopicReader(admin, settings, topic, "operators") as reader:
-        message: Any
-        for message in (m for partition in reader.ends for m in reader.read(partition)):
-            # With the timestamp, in case the topic is deleted and made again.
-            place = message.partition(), message.offset(), message.timestamp()[1]
-            if (number := _as_number(*place)) not in dealt_with:
-                mark = Write(_memory(settings), b"", f"{topic}/{number}".encode())
-                yield _letter(message, mark)
+    dealt_with = _remembered(cluster, topic)
+    for record in read_topic(cluster, topic):
+        # With the timestamp, in case the topic is deleted and made again.
+        place = record.partition(), record.offset(), record.timestamp()[1]
+        if (number := _as_number(*place)) not in dealt_with:
+            mark = Write(_memory(cluster.settings), b"", f"{topic}/{number}".encode())
+            yield _letter(record, mark)
 
 
 def resend(letter: DeadLetter, to: str | None) -> Write:
@@ -61,12 +57,13 @@ def _as_number(partition: int, offset: int, timestamp: int) -> int:
     return (timestamp + 1) << 96 | partition << 64 | offset
 
 
-def _remembered(admin: AdminClient, settings: Settings, topic: str) -> set[int]:
-    if _memory(settings) not in admin.list_topics(timeout=clients.REQUEST_TIMEOUT).topics:
+def _remembered(cluster: Cluster, topic: str) -> set[int]:
+    try:
+        cluster.partitions(memory := _memory(cluster.settings))
+    except Unavailable:  # nothing has been replayed or discarded yet
         return set()
-    with TopicReader(admin, settings, _memory(settings), "operators") as reader:
-        keys = ((m.key() or b"").decode().rpartition("/") for m in reader.read(0))
-        return {int(number) for name, _, number in keys if name == topic}
+    keys = ((r.key() or b"").decode().rpartition("/") for r in read_topic(cluster, memory))
+    return {int(number) for name, _, number in keys if name == topic}
 
 
 def _letter(message: Any, mark: Write) -> DeadLetter:

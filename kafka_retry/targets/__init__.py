@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from kafka_retry.app import RetryApp
+from kafka_retry.app import RetryApp, runtime_of
 from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.core.event import REPUBLISHED, Event
 from kafka_retry.handlers.handler import Handler
@@ -26,6 +26,7 @@ class _Republishing(Target):
 
 
 def declare_targets(app: RetryApp) -> None:
+    runtime = runtime_of(app)
     for name, target in app.settings.handlers.items():
         check_name(name)
         options: dict[str, Any] = target.model_dump(
@@ -41,4 +42,6 @@ def declare_targets(app: RetryApp) -> None:
         else:
             function, options["on"] = republisher(app, target), Unavailable
         kind = _Republishing if target.topic and not target.late_result else Target
-        app.register(kind(name, function, cast(Options, options), app.settings, app.extensions))
+        runtime.register(
+            kind(name, function, cast(Options, options), app.settings, runtime.extensions)
+        )

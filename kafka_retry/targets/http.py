@@ -17,7 +17,7 @@ from kafka_retry.handlers.secrets import Stored
 from kafka_retry.handlers.transient import parse_retry_after
 from kafka_retry.observe import tracing
 from kafka_retry.settings import TargetSettings
-from kafka_retry.worker.attempts import running_task
+from kafka_retry.worker.execute.attempt import running_task
 
 _REPLY_BYTES = 64 * 1024
 _QUOTED = 300

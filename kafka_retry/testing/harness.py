@@ -11,23 +11,25 @@ from datetime import UTC, datetime
 from random import Random
 from tempfile import TemporaryDirectory
 from typing import Any, Self
-from unittest.mock import patch
 
-from kafka_retry.app import RetryApp
-from kafka_retry.core.decide import revive
+from kafka_retry.app import RetryApp, runtime_of
+from kafka_retry.core.clock import Clock
 from kafka_retry.core.durations import Duration, parse_duration
 from kafka_retry.core.event import DEAD, Event, status_of, version_of
-from kafka_retry.core.offsets import Commit
-from kafka_retry.testing.memory import MemoryDriver, MemoryTopics
+from kafka_retry.core.filters import Filter
+from kafka_retry.kafka.cluster import read_topic
+from kafka_retry.operate import dead_letters
+from kafka_retry.testing.driver import MemoryDriver
+from kafka_retry.testing.memory import MemoryCluster, MemoryPublisher
 from kafka_retry.wire.codec import decode
-from kafka_retry.wire.ids import new_id
-from kafka_retry.wire.records import Write, writes_for
-from kafka_retry.worker.attempts import Result, Services, attempt, attempt_async
-from kafka_retry.worker.engine import Engine
-from kafka_retry.worker.line import Line
-from kafka_retry.worker.partition import Job
-from kafka_retry.worker.unique import Claims
+from kafka_retry.wire.records import Write
+from kafka_retry.worker.engine.engine import Engine
+from kafka_retry.worker.engine.job import Job, Result
+from kafka_retry.worker.engine.queue import TaskQueue
+from kafka_retry.worker.execute.attempt import Services, attempt, attempt_async
+from kafka_retry.worker.execute.unique import Claims
 
+_LISTENER_WAIT = 0.5  # so that a test can assert at once on what a listener heard
 _ROUNDING = 0.001  # due times are rounded up to the microsecond, attempt after attempt
 
 
@@ -55,35 +57,28 @@ class RetryHarness:
     """
 
     def __init__(self, app: RetryApp, *, start: datetime | None = None) -> None:
-        self._app = app
+        self._runtime, self._settings = runtime_of(app), app.settings
         self._now = start.timestamp() if start else float(int(time.time()))
-        self._topics = MemoryTopics(self._clock)
-        names, engine = app.settings.topics, Engine(app.settings, app.handlers, random=Random(0))
-        self._driver = MemoryDriver(engine, self._topics, names.control)
-        self._driver.assign(
-            {name: Commit(0) for name in (names.inbox, *names.tiers, names.replay, names.leases)},
-            self._now,
-        )
+        self._clock = Clock(lambda: self._now, self._sleep, self._sleep_async)
+        self._cluster = MemoryCluster(app.settings, self._clock)
+        self._publisher = MemoryPublisher(self._cluster)
+        engine = Engine(app.settings, self._runtime.handlers, random=Random(0))
+        self._driver = MemoryDriver(engine, self._cluster)
+        self._driver.assign(self._cluster.work_partitions(), self._now)
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
     def __enter__(self) -> Self:
         self._stack = ExitStack()
         self._stack.callback(self._runner.close)
         folder = self._stack.enter_context(TemporaryDirectory())
-        # Claims go to a database of the test's own, never the app's.
-        apart = self._app.settings.model_copy(update={"database_url": f"sqlite:///{folder}/claims"})
-        engine = self._driver.engine
-        self._services = Services(self._app.sender, Claims(apart, engine.control, engine.intake))
-        if fallback := self._app.sender.fallback:
-            fallback.engine()  # which makes the table, for transactions to use
-        swaps: dict[str, Any] = {
-            "clock": self._clock,
-            "sleep": self._sleep,
-            "sleep_async": self._sleep_async,
-        }
-        self._stack.enter_context(patch.multiple(self._app.sender, publisher=self._topics, **swaps))
-        self._stack.enter_context(patch.object(self._app.sender.live, "wanted", False))
-        self._stack.enter_context(patch.object(self._app.extensions, "listener_wait", 0.5))
+        # The key table goes in a database of the test's own, never the app's.
+        apart = self._settings.model_copy(update={"database_url": f"sqlite:///{folder}/keys"})
+        engine, sender = self._driver.engine, self._runtime.sender
+        self._services = Services(sender, Claims(apart, engine.control, engine.intake))
+        if sender.fallback:
+            sender.fallback.engine()  # which makes the table, for transactions to use
+        self._stack.enter_context(sender.attached(self._publisher, self._clock))
+        self._stack.enter_context(self._runtime.extensions.waiting_for_listeners(_LISTENER_WAIT))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -92,8 +87,11 @@ class RetryHarness:
     @contextmanager
     def kafka_down(self) -> Iterator[None]:
         """Callers' writes fail meanwhile."""
-        with patch.object(self._topics, "down", True):
+        before, self._publisher.down = self._publisher.down, True
+        try:
             yield
+        finally:
+            self._publisher.down = before
 
     @property
     def now(self) -> datetime:
@@ -101,29 +99,29 @@ class RetryHarness:
 
     def advance(self, duration: Duration = "0s") -> None:
         """Move the clock on, running each attempt at its due time."""
-        for line, job in self._due(duration):
-            if not line.handler.is_async:
-                result = Context().run(attempt, line.handler, job, self._services)
+        for queue, job in self._due(duration):
+            if not queue.handler.is_async:
+                result = Context().run(attempt, queue.handler, job, self._services)
             elif asyncio._get_running_loop():
                 raise RuntimeError("in an async test, use `await harness.aadvance(...)`")
             else:
                 result = self._runner.run(
-                    attempt_async(line.handler, job, self._services), context=Context()
+                    attempt_async(queue.handler, job, self._services), context=Context()
                 )
-            self._finish(line, job, result)
+            self._finish(queue, job, result)
 
     async def aadvance(self, duration: Duration = "0s") -> None:
         """As `advance`, with `async` handlers on the test's own event loop."""
-        for line, job in self._due(duration):
-            if line.handler.is_async:
+        for queue, job in self._due(duration):
+            if queue.handler.is_async:
                 result = await asyncio.create_task(
-                    attempt_async(line.handler, job, self._services), context=Context()
+                    attempt_async(queue.handler, job, self._services), context=Context()
                 )
             else:
                 result = await asyncio.to_thread(
-                    Context().run, attempt, line.handler, job, self._services
+                    Context().run, attempt, queue.handler, job, self._services
                 )
-            self._finish(line, job, result)
+            self._finish(queue, job, result)
 
     @property
     def tasks(self) -> list[TaskView]:
@@ -139,16 +137,8 @@ class RetryHarness:
 
     def replay(self, task_id: str | None = None) -> int:
         """Replay one dead letter, or all. They run at the next `advance`. Returns how many."""
-        dead = {task.task_id for task in self.dead_letters if task_id in (None, task.task_id)}
-        names = self._app.settings.topics
-        letters = (decode(record.value()) for record in self._topics.logs[names.dlt])
-        for event in {e["task_id"]: e for e in letters if e["task_id"] in dead}.values():
-            replayed = revive(event, "test", new_id(), self._now)
-            self._topics.append(writes_for(replayed, names, self._now))
-        return len(dead)
-
-    def _clock(self) -> float:
-        return self._now
+        wanted = Filter(task_ids=frozenset([task_id] if task_id else ()))
+        return sum(dead_letters.replay(self._cluster, wanted, actor="test"))
 
     def _sleep(self, seconds: float) -> None:
         self._now += seconds
@@ -156,47 +146,46 @@ class RetryHarness:
     async def _sleep_async(self, seconds: float) -> None:
         self._sleep(seconds)
 
-    def _due(self, duration: Duration) -> Iterator[tuple[Line, Job]]:
+    def _due(self, duration: Duration) -> Iterator[tuple[TaskQueue, Job]]:
         until = self._now + parse_duration(duration)
         driver, engine = self._driver, self._driver.engine
-        self._app.check()
-        engine.lines.retune()  # for handlers that the test has declared since
+        self._runtime.check()
+        engine.queues.reconfigure()  # for handlers that the test has declared since
         self._relay()
         while True:
+            self._runtime.sender.live.apply(driver.obey(self._now))
             any_read = driver.read(self._now)
             yield from driver.start(self._now)
-            if not (driver.flush() or any_read):
-                engine.sweep(self._now)
-                if engine.outbound.writes:
-                    continue
-                waiting = (line.opens_at for line in engine.lines.active)
-                if (
-                    soonest := min(
-                        [engine.next_event(self._now), engine.leases.next_expiry(), *waiting]
-                    )
-                ) > until + _ROUNDING:
-                    self._now = max(self._now, until)
-                    return
-                self._now = max(self._now, soonest)
+            if driver.flush() or any_read:
+                continue
+            engine.sweep(self._now)
+            if driver.flush():
+                continue
+            waiting = (queue.opens_at for queue in engine.queues.active)
+            soonest = min([engine.next_event(self._now), engine.leases.next_expiry(), *waiting])
+            if soonest > until + _ROUNDING:
+                self._now = max(self._now, until)
+                return
+            self._now = max(self._now, soonest)
 
     def _relay(self) -> None:
         def send(writes: Sequence[Write]) -> list[bool]:
-            self._topics.append(writes)
+            self._cluster.append(writes)
             return [True] * len(writes)
 
-        if (fallback := self._app.sender.fallback) and not self._topics.down:
+        if (fallback := self._runtime.sender.fallback) and not self._publisher.down:
             from kafka_retry.db.relay import relay_some
 
-            while relay_some(fallback.engine(), self._app.settings, send, self._now):
+            while relay_some(fallback.engine(), self._settings, send, self._now):
                 pass
 
-    def _finish(self, line: Line, job: Job, result: Result) -> None:
-        line.done(job)
-        self._driver.engine.finish(line, job, result, self._now)
+    def _finish(self, queue: TaskQueue, job: Job, result: Result) -> None:
+        queue.done(job)
+        self._driver.engine.finish(queue, job, result, self._now)
 
     def _history(self) -> dict[str, list[Event]]:
         tasks: dict[str, dict[str, Event]] = {}
-        for record in self._topics.logs[self._app.settings.topics.history]:
+        for record in read_topic(self._cluster, self._settings.topics.history):
             event = decode(record.value())
             tasks.setdefault(event["task_id"], {})[event["event_id"]] = event
         return {task_id: list(events.values()) for task_id, events in tasks.items()}

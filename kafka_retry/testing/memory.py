@@ -1,18 +1,18 @@
-"""Topics in memory, and a driver that connects an engine to them as the Kafka loop does."""
+"""A cluster in memory, for the testing helper and the simulation."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
+from zlib import crc32
 
+from kafka_retry.core.clock import Clock
 from kafka_retry.core.errors import Unavailable
-from kafka_retry.core.offsets import Commit
-from kafka_retry.wire.entries import read_entry
-from kafka_retry.wire.records import Write
-from kafka_retry.worker.engine import Engine
-from kafka_retry.worker.line import Line
-from kafka_retry.worker.partition import Job
-
-_BATCH = 500
+from kafka_retry.core.offsets import Commit, Name
+from kafka_retry.kafka.transactor import TakenOver
+from kafka_retry.settings import Settings
+from kafka_retry.wire.records import Write, append_time
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Stored:
         return self.write.topic
 
     def partition(self) -> int:
-        return 0
+        return self.write.partition
 
     def offset(self) -> int:
         return self.position
@@ -48,81 +48,82 @@ class Stored:
         return list((self.write.headers or {}).items())
 
 
-class MemoryTopics:
-    """One partition a topic. It is also a caller's publisher."""
+class MemoryCluster:
+    """It keeps every record. `kafka.cluster.Cluster` describes the methods."""
 
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self.logs: dict[str, list[Stored]] = defaultdict(list)
-        self.down = False  # for callers
-        self._clock = clock
+    def __init__(self, settings: Settings, clock: Clock, partitions: int = 1) -> None:
+        self.settings, self.now, self.sleep = settings, clock.now, clock.sleep
+        self.logs: dict[Name, list[Stored]] = defaultdict(list)
+        self.committed: dict[Name, Commit] = {}  # by the workers
+        self._partitions = partitions
+        self._turns = count()
+        self._transactor: _Transactor | None = None
 
-    def publish(self, writes: Sequence[Write], deadline: float = 0.0) -> None:
-        self.partitions(writes[0].topic, deadline)
+    def partitions(self, topic: str) -> list[Name]:
+        many = 1 if topic == self.settings.topics.control else self._partitions
+        return [(topic, number) for number in range(many)]
+
+    def work_partitions(self) -> list[Name]:
+        topics = self.settings.topics
+        work = topics.inbox, *topics.tiers, topics.replay, topics.leases
+        return [name for topic in work for name in self.partitions(topic)]
+
+    def ends(self, names: list[Name]) -> dict[Name, int]:
+        return {name: len(self.logs[name]) for name in names}
+
+    def first_after(self, times: dict[Name, float], ends: dict[Name, int]) -> dict[Name, int]:
+        return {name: bisect_left(self.logs[name], t, key=append_time) for name, t in times.items()}
+
+    def commits(self, group: str, names: list[Name]) -> dict[Name, Commit]:
+        return {name: self.committed.get(name, Commit(0)) for name in names}
+
+    def read(self, name: Name, start: int, end: int) -> Iterator[Stored]:
+        return iter(self.logs[name][start:end])
+
+    def publish(self, writes: Iterable[Write]) -> None:
         self.append(writes)
 
-    def append(self, writes: Sequence[Write]) -> None:
+    def append(self, writes: Iterable[Write]) -> None:
         for write in writes:
-            log = self.logs[write.topic]
-            frozen = replace(write, headers=dict(write.headers or {}))
-            log.append(Stored(frozen, len(log), self._clock()))
+            names = self.partitions(write.topic)
+            chosen = crc32(write.key) if write.key else next(self._turns)
+            name = names[write.partition if write.partition >= 0 else chosen % len(names)]
+            frozen = replace(write, headers=dict(write.headers or {}), partition=name[1])
+            self.logs[name].append(Stored(frozen, len(self.logs[name]), self.now()))
+
+    def transactor(self) -> "_Transactor":
+        self._transactor = _Transactor(self)
+        return self._transactor
+
+
+@dataclass
+class _Transactor:
+    cluster: MemoryCluster
+
+    def commit(self, writes: Sequence[Write]) -> None:
+        if self.cluster._transactor is not self:
+            raise TakenOver("another order has taken over")
+        self.cluster.append(writes)
+
+
+class MemoryPublisher:
+    """A caller's way to the cluster, which a test can cut."""
+
+    def __init__(self, cluster: MemoryCluster) -> None:
+        self.down = False
+        self._cluster = cluster
+
+    def publish(self, writes: Sequence[Write], deadline: float) -> None:
+        self.partitions(writes[0].topic, deadline)
+        self._cluster.append(writes)
 
     def publish_later(self, writes: Sequence[Write], promptly: bool = False) -> None:
-        self.append(() if self.down else writes)
+        self._cluster.append(() if self.down else writes)
 
     def partitions(self, topic: str, deadline: float) -> int:
         if self.down:
             raise Unavailable(f"{topic}: the test has taken Kafka down")
-        return 1
+        return len(self._cluster.partitions(topic))
 
     def close(self) -> None:
         pass
-
-
-class MemoryDriver:
-    def __init__(self, engine: Engine, topics: MemoryTopics, control: str) -> None:
-        self.engine, self._topics, self._control = engine, topics, control
-        self._obeyed = 0
-        self._fetching: dict[str, int] = {}  # like a consumer, it moves back only by a seek
-
-    def assign(self, commits: dict[str, Commit], now: float) -> None:
-        named = {(topic, 0): commit for topic, commit in commits.items()}
-        for partition in self.engine.handover.assign(named, now):
-            self._fetching[partition.topic] = partition.offsets.position
-
-    def read(self, now: float) -> bool:
-        """One batch from each topic, and the timers. True if there was anything to read."""
-        engine, intake = self.engine, self.engine.intake
-        intake.to_pause.clear()
-        orders = self._topics.logs[self._control][self._obeyed :]
-        self._obeyed += len(orders)
-        if changes := [c for o in orders if (c := read_entry(o.key(), o.value(), o.appended_at))]:
-            engine.obey(changes, now)
-        for partition in engine.resume(now):
-            self._fetching[partition.topic] = partition.offsets.position
-        any_read = False
-        for partition in intake.owned():
-            if partition.resume_at is None:
-                start = self._fetching[partition.topic]
-                batch = self._topics.logs[partition.topic][start : start + _BATCH]
-                self._fetching[partition.topic] = end = start + len(batch)
-                any_read |= bool(batch) and engine.has_room(now)
-                engine.read(batch, now)
-                if len(batch) < _BATCH:
-                    intake.reached_end(Stored(Write(partition.topic, None), end, now), now)
-        engine.fire(now)
-        return any_read
-
-    def start(self, now: float) -> Iterator[tuple[Line, Job]]:
-        """The jobs that an executor would start."""
-        for line in [line for line in self.engine.lines if line.ready]:
-            while job := line.take(now):
-                yield line, job
-
-    def flush(self, count: int | None = None) -> bool:
-        """Append and acknowledge the first `count` writes, or all. True if there were any."""
-        sent = self.engine.outbound.writes[:count]
-        del self.engine.outbound.writes[:count]
-        for write, job in sent:
-            self._topics.append([write])
-            self.engine.outbound.acknowledged(job)
-        return bool(sent)

@@ -2,16 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
 
 from starlette.datastructures import QueryParams
 
-from kafka_retry.core.errors import ConfigError
-from kafka_retry.core.filters import Filter, parse_time
+from kafka_retry.core.filters import Filter, parse_filter
 from kafka_retry.operate import dead_letters, tasks
 from kafka_retry.settings import Settings
-from kafka_retry.wire.ids import is_uuid
 
 
 @dataclass(frozen=True)
@@ -41,18 +37,13 @@ ACTIONS = {
     ),
 }
 
-_TEXTS = "handler", "key", "lane", "error", "cause"
-FIELDS = (*_TEXTS, "id", "since", "until")
+_TEXTS = "handler", "key", "lane", "error", "cause", "since", "until"
+FIELDS = (*_TEXTS, "id")
 
 
 def filter_in(query: QueryParams) -> Filter:
-    given: dict[str, Any] = {name: query.get(name, "").strip() or None for name in _TEXTS}
+    """A form sends its empty fields too."""
+    texts = {name: query[name] for name in _TEXTS if query.get(name, "").strip()}
     if "cause" in query and "handler" in query:  # a group, whose handler may well be empty
-        given["handler"], given["cause"] = query["handler"], query["cause"]
-    now = datetime.now()  # noqa: DTZ005
-    for name in "since", "until":
-        given[name] = parse_time(text, now) if (text := query.get(name, "").strip()) else None
-    ids = frozenset(filter(None, (text.strip().lower() for text in query.getlist("id"))))
-    if strange := [text for text in ids if not is_uuid(text)]:
-        raise ConfigError(f"{strange[0]!r:.60} is not a task id")
-    return Filter(task_ids=ids, **given)
+        texts |= {"handler": query["handler"], "cause": query["cause"]}
+    return parse_filter(texts, filter(str.strip, query.getlist("id")))

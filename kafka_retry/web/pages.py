@@ -189,7 +189,7 @@ class Dashboard:
                 total, as_of = int(query["count"]), float(query["as_of"])
             except (KeyError, ValueError):
                 raise ConfigError("a bulk action needs its count confirmed") from None
-            wanted = replace(wanted, limit=max(total, 0), until=min(wanted.until or inf, as_of))
+            wanted = wanted.as_confirmed(as_of, max(total, 0))
         rate = parse_override("rate", query["rate"]) if query.get("rate", "").strip() else inf
         steps = partial(action.run, visit.space.settings, wanted, visit.user, rate)
         return visit.go(f"/jobs/{self._jobs.start(action.verb, total, steps).id}")

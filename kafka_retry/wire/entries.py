@@ -1,11 +1,12 @@
 """Entries of the control topic, whose keys and values are JSON."""
 
 import json
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from kafka_retry.core.control import KEY_PARTS, SUPERSEDE, Entry, Key
 from kafka_retry.core.tiers import Topics
-from kafka_retry.wire.records import Write
+from kafka_retry.wire.records import Record, Write, append_time
 
 Change = tuple[Key, Entry | None]
 
@@ -33,3 +34,7 @@ def read_entry(key: bytes | None, value: bytes | None, at: float) -> Change | No
         return name, Entry(meaning, str(entry["by"]), at, float(entry.get("before", "inf")))
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return None
+
+
+def changes_in(records: Iterable[Record]) -> Iterator[Change]:
+    return filter(None, (read_entry(r.key(), r.value(), append_time(r)) for r in records))

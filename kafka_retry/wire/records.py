@@ -3,6 +3,7 @@
 import base64
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, Protocol
 
 from kafka_retry.core.control import Entry
 from kafka_retry.core.decide import close
@@ -41,6 +42,23 @@ from kafka_retry.wire.ids import derived_id, is_uuid
 _ORIGIN, _RAW_KEY, _RAW_IS_NULL = "origin", "raw.key", "raw.null"
 
 
+class Record(Protocol):
+    """The part of confluent-kafka's `Message` that we read."""
+
+    def topic(self) -> Any: ...
+    def partition(self) -> Any: ...
+    def offset(self) -> Any: ...
+    def timestamp(self) -> tuple[int, int]: ...
+    def leader_epoch(self) -> int | None: ...
+    def key(self) -> bytes | None: ...
+    def value(self) -> bytes | None: ...
+    def headers(self) -> Any: ...
+
+
+def append_time(record: Record) -> float:
+    return record.timestamp()[1] / 1000
+
+
 @dataclass(slots=True)
 class Write:
     topic: str
@@ -76,7 +94,7 @@ def writes_for(event: Event, topics: Topics, now: float) -> tuple[Write, ...]:
 def read_task(
     value: bytes | None, headers: Headers, appended_at: float, unframe: Unframe | None
 ) -> Event:
-    """A record's task. A new one is dated by the broker's clock, as the fences are."""
+    """A record's task. A new one is dated by the broker's clock, as the markers are."""
     task = decode(value, unframe)
     if task["actor"] == CALLER or task["kind"] in (SUBMITTED, FAILED):
         task["created_at"] = read_time(headers, FIRST_APPENDED_AT) or appended_at
@@ -100,10 +118,10 @@ def hold_note(task: Event, reason: str, now: float) -> Event:
     return close(task, HELD, "", reason, event_id, now) | {"arguments": "", "error_message": ""}
 
 
-def cancellation(task: Event, fence: Entry, now: float) -> Event:
+def cancellation(task: Event, marker: Entry, now: float) -> Event:
     """Whoever writes it, it has the same id, so history shows it once."""
     event_id = derived_id(task["task_id"], CANCELLED)
-    return close(task, CANCELLED, fence.by, str(fence.value or ""), event_id, now)
+    return close(task, CANCELLED, marker.by, str(marker.value or ""), event_id, now)
 
 
 def history_write(event: Event, value: bytes | None, topics: Topics) -> Write:

@@ -3,9 +3,10 @@
 import asyncio
 import atexit
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Self
 
-from kafka_retry.app import RetryApp
 from kafka_retry.core.errors import Unavailable
 from kafka_retry.observe.logs import log
 from kafka_retry.worker.loop import Worker
@@ -14,19 +15,22 @@ from kafka_retry.worker.loop import Worker
 LEAVE_TIMEOUT = 8.0
 _RECONNECT_PAUSE = 2.0
 
+Loop = asyncio.AbstractEventLoop | None
+
 
 class BackgroundWorker:
     """Starting never waits for Kafka, so an outage cannot keep the service from starting."""
 
-    def __init__(self, app: RetryApp) -> None:
-        self._app = app
+    def __init__(self, workers: Callable[[], Callable[[Loop], Worker]]) -> None:
+        """`workers` is called at the start, and gives a maker of workers with the settings then."""
+        self._workers = workers
         self._stopped = threading.Event()
         self._failure: Exception | None = None
 
-    def start(self, loop: asyncio.AbstractEventLoop | None = None) -> Self:
+    def start(self, loop: Loop = None) -> Self:
         """`async` handlers run on `loop` if there is one, so they can share its connections."""
-        self._loop = loop
-        self._worker = Worker(self._app, loop=loop)
+        self._new_worker = partial(self._workers(), loop)
+        self._worker = self._new_worker()
         self._thread = threading.Thread(target=self._serve, name="kafka-retry-worker", daemon=True)
         self._thread.start()
         atexit.register(self.stop)
@@ -60,7 +64,7 @@ class BackgroundWorker:
             except Unavailable as error:
                 log.warning("the worker will try again: %s", error)
                 if not self._stopped.wait(_RECONNECT_PAUSE):
-                    self._worker = Worker(self._app, loop=self._loop)
+                    self._worker = self._new_worker()
             except Exception as error:
                 log.exception("the worker has stopped")
                 self._failure = error

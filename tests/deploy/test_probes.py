@@ -10,7 +10,7 @@ from tests.support.waiting import until
 STUCK = """
 import threading, time
 from kafka_retry import RetryApp
-from kafka_retry.worker.engine import Engine
+from kafka_retry.worker.engine.engine import Engine
 
 app = RetryApp(concurrency=2, stuck_after="2s")
 app.retry("hang", timeout="100ms")(lambda: threading.Event().wait())

@@ -8,7 +8,6 @@ import yaml
 from confluent_kafka.admin import (
     AclBinding,
     AclBindingFilter,
-    OffsetSpec,
     ScramCredentialInfo,
     ScramMechanism,
     UserScramCredentialUpsertion,
@@ -139,10 +138,10 @@ def test_the_main_flow_under_the_least_acls(live, may_trim):
     live.cli("tasks", "cancel", waiting[1], **operator)
     live.cli("config", "set", "attempts=9", **operator)
     until(lambda: live.statuses() == {"succeeded": 2, "cancelled": 1})
-    until(lambda: caller.handlers["flaky"].policy.rule.retries == 8)
+    until(lambda: caller._runtime.handlers["flaky"].in_force.policy.rule.retries == 8)
     assert len(live.json("status", **operator)[0]["workers"]) == 1
     if may_trim:
-        until(lambda: sum(live.offsets(live.topics.tiers[0], OffsetSpec.earliest).values()) == 2)
+        until(lambda: sum(live.offsets(live.topics.tiers[0], earliest=True).values()) == 2)
     else:
         worker.wait_for("cannot be trimmed")
     worker.stop()

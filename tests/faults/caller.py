@@ -25,7 +25,7 @@ def call(handler, item):
 
 def in_transactions(item):
     """One commits. The other, for a negative item, rolls back and must never run."""
-    with app.sender.fallback.engine().connect() as connection:
+    with app._runtime.sender.fallback.engine().connect() as connection:
         plain.options(within=connection).submit(-item)
         connection.rollback()
         task_id = plain.options(within=connection).submit(item)

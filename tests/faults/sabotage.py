@@ -2,7 +2,7 @@
 
 from kafka_retry.core import offsets, rules
 from kafka_retry.wire.ids import new_id
-from kafka_retry.worker import endings, lines, outbound
+from kafka_retry.worker.engine import outbound, outcomes, queues
 
 
 def _wrap(owner, name, change):
@@ -20,8 +20,8 @@ def never_early():
 
 
 def never_blocked():
-    """A hung handler's full line stops the reading for much longer."""
-    lines._PATIENCE = 8
+    """A hung handler's full queue stops the reading for much longer."""
+    queues._PATIENCE = 8
 
 
 def rarely_twice():
@@ -30,7 +30,7 @@ def rarely_twice():
 
 
 def one_task():
-    _wrap(endings, "decide", lambda event, *_: event | {"task_id": new_id()})
+    _wrap(outcomes, "decide", lambda event, *_: event | {"task_id": new_id()})
 
 
 def on_record():
@@ -39,7 +39,7 @@ def on_record():
 
 
 def bounded():
-    lines._BYTES = lines._QUEUED_TASKS = 10**12
+    queues._BYTES = queues._QUEUED_TASKS = 10**12
 
 
 def sabotage(name):

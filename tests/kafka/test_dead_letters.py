@@ -27,7 +27,7 @@ def kill(live, count, handler="flaky", **fields):
         task = new_task(new_id(), handler, str(item), f'{{"item":{item}}}', time.time())
         return bury(task, "a reason", new_id(), time.time()) | fields
 
-    live.app.sender.send(events := [dead(item) for item in range(count)])
+    live.app._runtime.sender.send(events := [dead(item) for item in range(count)])
     return [event["task_id"] for event in events]
 
 

@@ -312,7 +312,13 @@ def test_ten_thousand_failures_during_a_total_outage_are_all_retried(tmp_path):
         kafka.nodes[0].launch()
         until(lambda: len(live.ledger.runs) == 10_000, 120)
         assert [live.ledger.runs[item][0].task_id for item in range(10_000)] == ids
-        until(lambda: not live.app.sender.fallback.kafka_is_down(live.app.sender.publisher))
+        until(
+            lambda: (
+                not live.app._runtime.sender.fallback.kafka_is_down(
+                    live.app._runtime.sender.publisher
+                )
+            )
+        )
 
 
 def test_the_outbox_in_the_testing_helper(retry_harness, tmp_path):
@@ -321,7 +327,7 @@ def test_the_outbox_in_the_testing_helper(retry_harness, tmp_path):
     function = app.retry("h", write_ahead=True)(lambda name: ran.append(name))
     with harness.kafka_down():
         function("in an outage")
-    with app.sender.fallback.engine().begin() as connection:
+    with app._runtime.sender.fallback.engine().begin() as connection:
         function.options(within=connection, delay="1m").submit("in a transaction")
     harness.advance("1h")
     assert ran == ["in an outage", "in a transaction"]

@@ -21,7 +21,7 @@ from kafka_retry.kafka import clients
 from kafka_retry.wire.codec import encode
 from kafka_retry.wire.ids import new_id
 from kafka_retry.worker import loop
-from kafka_retry.worker.audit import Audit
+from kafka_retry.worker.recovery.truncation import TruncationCheck
 from tests.support.deployment import SERVICE, Deployment
 from tests.support.waiting import until
 
@@ -251,7 +251,7 @@ def test_offsets_that_a_crashed_broker_gives_out_again_are_not_skipped(
         del live.admin, live.app
         live.send_all("flaky", ({"item": item} for item in range(10, 20)))
         if afterwards == "one that cannot ask":  # it reads on, commits, trims and leaves
-            monkeypatch.setattr(Audit, "answer", lambda *_: None)
+            monkeypatch.setattr(TruncationCheck, "answer", lambda *_: None)
             app, ran = live.new_app(trim=True), []
             app.retry("flaky")(lambda item: ran.append(item))
             with app.worker():

@@ -1,16 +1,15 @@
-"""Live settings, pauses, fences, lanes, status and doctor, on real Kafka."""
+"""Live settings, pauses, markers, lanes, status and doctor, on real Kafka."""
 
 import threading
 import time
-from contextlib import closing
 
-from kafka_retry.core.control import CANCEL, CANCEL_TASK, FENCES, SUPERSEDE
+from kafka_retry.core.control import CANCEL, CANCEL_TASK, MARKERS, SUPERSEDE
 from kafka_retry.core.filters import Filter
 from kafka_retry.embedded.broker import free_port
-from kafka_retry.kafka.publisher import KafkaPublisher
+from kafka_retry.kafka.cluster import connect
 from kafka_retry.operate import config, tasks
 from kafka_retry.operate.status import status
-from kafka_retry.worker import prune
+from kafka_retry.worker.maintenance import prune
 from tests.support.waiting import until
 
 
@@ -19,7 +18,7 @@ def test_workers_and_callers_follow_live_settings_which_survive_a_restart(live):
     caller(0, 9)
     worker = live.worker(rule="1h").joined()
     live.cli("config", "set", "--handler", "flaky", "rule=0s", "attempts=4")
-    until(lambda: live.app.handlers["flaky"].policy.rule.retries == 3)
+    until(lambda: live.app._runtime.handlers["flaky"].in_force.policy.rule.retries == 3)
     caller(1, 9)
     until(lambda: live.ledger.numbers(1) == [2, 3, 4])
     worker.stop()
@@ -134,7 +133,7 @@ def test_cancel_by_id_key_and_filter(live):
     assert live.json("dlt", "replay", "--yes") == [{"replayed": 0}]
 
 
-def test_a_task_run_now_does_not_run_again_and_spent_fences_are_pruned(live, monkeypatch):
+def test_a_task_run_now_does_not_run_again_and_spent_markers_are_pruned(live, monkeypatch):
     soon = live.app.send("flaky", {"item": 1}, delay="12s")
     live.app.send("flaky", {"item": 2, "failures": 1}, key="dead", rule="none")
     live.worker()
@@ -148,15 +147,15 @@ def test_a_task_run_now_does_not_run_again_and_spent_fences_are_pruned(live, mon
     live.cli("tasks", "cancel", waiting)
     settings = live.app.settings
 
-    def fences():
-        return {kind for kind in FENCES if config.current(settings).all(kind)}
+    def markers():
+        return {kind for kind in MARKERS if config.current(settings).all(kind)}
 
-    assert fences() == {SUPERSEDE, CANCEL, CANCEL_TASK}
-    monkeypatch.setattr(prune, "FENCE_MARGIN", 0)
-    with closing(KafkaPublisher(settings)) as publisher:
-        prune.prune(live.admin, settings, publisher, time.time())
-    assert fences() == {CANCEL_TASK}  # its task is still in its tier
-    assert live.dead() == []  # though the fence that hid it is gone
+    assert markers() == {SUPERSEDE, CANCEL, CANCEL_TASK}
+    monkeypatch.setattr(prune, "MARKER_MARGIN", 0)
+    with connect(settings) as cluster:
+        prune.prune(cluster, time.time())
+    assert markers() == {CANCEL_TASK}  # its task is still in its tier
+    assert live.dead() == []  # though the marker that hid it is gone
 
 
 def test_history_is_searched_and_pruned_but_never_of_open_or_dead_tasks(live, database_url):

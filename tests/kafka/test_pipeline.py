@@ -8,7 +8,6 @@ import time
 from itertools import pairwise
 
 import pytest
-from confluent_kafka.admin import OffsetSpec
 
 from kafka_retry import current_attempt, task_of
 from tests.support.waiting import until
@@ -128,7 +127,7 @@ def test_settled_records_are_trimmed_and_waiting_ones_are_not(live):
     live.app.send("flaky", {"item": 99}, delay="1h")
     live.worker()
     for topic in live.topics.inbox, live.topics.tiers[0]:
-        until(lambda t=topic: sum(live.offsets(t, OffsetSpec.earliest).values()) == 50)
+        until(lambda t=topic: sum(live.offsets(t, earliest=True).values()) == 50)
     assert len(live.records(live.topics.tiers[-1])) == 1
 
 
@@ -194,7 +193,7 @@ def test_once_runs_what_is_due_and_returns(live):
 
 
 def test_a_worker_writes_the_history_that_a_caller_lost(live, monkeypatch):
-    monkeypatch.setattr(live.app.sender.publisher, "publish_later", lambda *_: None)
+    monkeypatch.setattr(live.app._runtime.sender.publisher, "publish_later", lambda *_: None)
     live.app.retry("flaky", suppress=True)(lambda item: 1 / 0)(1)
     live.worker()
     until(lambda: [event["outcome"] for event in live.history()] == ["failed", "succeeded"])

@@ -19,7 +19,7 @@ from kafka_retry.db import database, queries
 from kafka_retry.wire import schemas
 from kafka_retry.wire.codec import decode
 from kafka_retry.wire.records import Write
-from kafka_retry.worker.engine import Engine
+from kafka_retry.worker.engine.engine import Engine
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name)
@@ -48,7 +48,7 @@ def test_its_events_keep_every_field(release):
         )
 
 
-def test_its_waiting_tasks_run_and_its_fences_hold(release, retry_harness):
+def test_its_waiting_tasks_run_and_its_markers_hold(release, retry_harness):
     records, app, ran = load(release / "records.json"), RetryApp("released"), []
 
     @app.retry("charge")
@@ -60,7 +60,7 @@ def test_its_waiting_tasks_run_and_its_fences_hold(release, retry_harness):
         if record["topic"].endswith(("1h", "control")):
             value, key = (record[part] and bytes.fromhex(record[part]) for part in ("value", "key"))
             headers = {name: text.encode() for name, text in record["headers"].items()}
-            app.sender.publisher.publish([Write(record["topic"], value, key, headers)], 0)
+            app._runtime.sender.publisher.publish([Write(record["topic"], value, key, headers)], 0)
     harness.advance("1h")
     assert ran == [(2, Decimal("9.90"), "sample")]
 
@@ -68,7 +68,7 @@ def test_its_waiting_tasks_run_and_its_fences_hold(release, retry_harness):
 def test_its_commits_settle_the_same_offsets(release, app):
     for sample in load(release / "commits.json"):
         commit = Commit(sample["offset"], sample["metadata"])
-        (partition,) = Engine(app.settings, {}).handover.assign({("topic", 0): commit}, 0)
+        (partition,) = Engine(app.settings, {}).metadata.assign({("topic", 0): commit}, 0, False)
         assert (list(partition.offsets.unread), partition.offsets.end) == (sample["unsettled"], 100)
 
 

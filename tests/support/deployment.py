@@ -6,19 +6,18 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from pathlib import Path
 from urllib.request import urlopen
 
 import psutil
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, Producer
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
     ConfigEntry,
     ConfigResource,
-    OffsetSpec,
 )
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -27,7 +26,7 @@ from kafka_retry.core.errors import Unavailable
 from kafka_retry.core.filters import Filter
 from kafka_retry.db import database
 from kafka_retry.kafka import topics
-from kafka_retry.kafka.reader import TopicReader, find_offsets
+from kafka_retry.kafka.cluster import KafkaCluster, read_topic
 from kafka_retry.operate.dead_letters import dead_letters
 from kafka_retry.wire.codec import decode
 from tests.support.ledger import Ledger
@@ -122,7 +121,7 @@ class Deployment:
 
     def new_app(self, **settings):
         app = RetryApp(**self.given | settings)
-        self._stack.callback(app.sender.close)
+        self._stack.callback(app._runtime.sender.close)
         return app
 
     @cached_property
@@ -183,7 +182,7 @@ class Deployment:
     def _stand_in(self, name):
         def stand_in(item=None, failures=None, seconds=None, gate=None, padding=None): ...
 
-        self.app.handlers.pop(name, None)
+        self.app._runtime.handlers.pop(name, None)
         return self.app.retry(name, key="item")(stand_in)
 
     def create_topics(self):
@@ -202,8 +201,11 @@ class Deployment:
         until(lambda: topics.read_configs(self.admin, self.app.settings)[topic][key] == str(value))
 
     def records(self, topic):
-        with TopicReader(self.admin, self.app.settings, topic, "tests") as reader:
-            return [message for number in reader.ends for message in reader.read(number)]
+        with closing(self._cluster()) as cluster:
+            return list(read_topic(cluster, topic))
+
+    def _cluster(self):
+        return KafkaCluster(self.admin, self.app.settings, "tests")
 
     def history(self, task_id=None):
         decoded = (decode(record.value()) for record in self.records(self.topics.history))
@@ -214,9 +216,9 @@ class Deployment:
     def dead(self):
         return [letter.event for letter in dead_letters(self.app.settings, Filter())]
 
-    def offsets(self, topic, which=OffsetSpec.latest):
-        numbers = self.admin.list_topics(topic, 10).topics[topic].partitions
-        found = find_offsets(self.admin, {TopicPartition(topic, n): which() for n in numbers})
+    def offsets(self, topic, earliest=False):
+        cluster = self._cluster()
+        found = (cluster.starts if earliest else cluster.ends)(cluster.partitions(topic))
         return {number: offset for (_, number), offset in found.items()}
 
     def writes(self, topic):

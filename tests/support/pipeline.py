@@ -51,7 +51,7 @@ def it(request):
     is_async = request.param.endswith("async")
     if request.param.startswith("helper"):
         app, harness = request.getfixturevalue("app"), request.getfixturevalue("harness")
-        log = harness._topics.logs[app.settings.topics.history]
+        log = harness._cluster.logs[app.settings.topics.history, 0]
         history = lambda: [decode(record.value()) for record in log]  # noqa: E731
         return Pipeline(app, is_async, lambda: harness.advance("1m"), history)
     live = request.getfixturevalue("live")
@@ -59,7 +59,7 @@ def it(request):
     live.create_topics()
 
     def run():
-        live.app.sender.publisher.close()
+        live.app._runtime.sender.publisher.close()
         with live.app.worker():
             until(live.settled)
 

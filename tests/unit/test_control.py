@@ -15,7 +15,7 @@ def order(app, harness):
     def order(key, value=None):
         names = app.settings.topics
         write = remove(names, key) if value is None else put(names, key, value, "test")
-        app.sender.publisher.publish([write], 0)
+        app._runtime.sender.publisher.publish([write], 0)
         harness.advance()
 
     return order

@@ -19,7 +19,9 @@ from kafka_retry.wire.records import Write
 
 
 def history(app, harness):
-    return b"".join(record.value() for record in harness._topics.logs[app.settings.topics.history])
+    return b"".join(
+        record.value() for record in harness._cluster.logs[app.settings.topics.history, 0]
+    )
 
 
 def test_a_coroutine_from_a_plain_wrapper_is_no_success(app, harness):
@@ -154,8 +156,10 @@ def test_no_record_stops_a_worker_or_is_stranded(app, harness, topic, fields, he
         (b'["config"]', b'{"value":1,"by":""}'),
         (b'["supersede","a"]', b'{"value":1e999}'),
     ):
-        app.sender.publisher.publish([Write(names.control, value, key)], 0)
-    app.sender.publisher.publish([Write(names.named(topic), encode(event), None, headers)], 0)
+        app._runtime.sender.publisher.publish([Write(names.control, value, key)], 0)
+    app._runtime.sender.publisher.publish(
+        [Write(names.named(topic), encode(event), None, headers)], 0
+    )
     harness.advance("2h")
     assert [task.status for task in harness.tasks] == [status]
 

@@ -147,7 +147,7 @@ def test_what_cannot_be_stored_is_named_at_the_first_call_that_passes_it(app, ha
 def test_a_bare_number_keeps_every_digit_for_a_decimal(app, harness):
     digits = "12345678901234567.890123456789"
     _, seen = failing(app, list[Invoice])
-    handler = app.handlers["h"]
+    handler = app._runtime.handlers["h"]
     arguments = f'{{"value": [{{"total": {digits}, "weight": 0.1}}]}}'
     restored = handler.restore({"arguments": arguments, "secrets": "", "extra": {}})
     assert restored == {"value": [Invoice(Decimal(digits), 0.1)]} and not seen

@@ -55,7 +55,7 @@ def test_a_bad_body_is_refused_by_its_field(live, serve):
         (good | {"argumnets": {}}, "argumnets: Extra"),
         ([good, good | {"arguments": []}], "1.arguments: "),
         (good | {"delay": "5"}, "delay: '5' is not a duration"),
-        (good | {"arguments": {"big": "x" * 950_000}}, "the largest is the parameter 'big'"),
+        (good | {"arguments": {"big": "x" * 950_000}}, "the parameter 'big' cannot be stored"),
         ([good] * 1001, "at most 1000"),
     ]:
         reply = requests.post(url, json=body)

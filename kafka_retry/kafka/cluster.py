@@ -1,0 +1,192 @@
+"""A namespace's topics as seen from outside the worker group: by commands, pages and chores."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from confluent_kafka import (
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from kafka_retry.core.errors import Unavailable
+from kafka_retry.core.offsets import Commit, Name
+from kafka_retry.kafka import clients
+from kafka_retry.kafka.clients import REQUEST_TIMEOUT
+from kafka_retry.kafka.clock import broker_time
+from kafka_retry.kafka.publisher import KafkaPublisher, publish_all
+from kafka_retry.kafka.reader import Readers
+from kafka_retry.kafka.transactor import KafkaTransactor, Transactor
+from kafka_retry.settings import Settings
+from kafka_retry.wire.records import Record, Write
+
+
+class Cluster(Protocol):
+    """The testing helper and the simulation have one in memory."""
+
+    settings: Settings
+
+    def now(self) -> float:
+        """By the broker's clock."""
+
+    def sleep(self, seconds: float) -> None: ...
+
+    def partitions(self, topic: str) -> list[Name]:
+        """Raises `Unavailable` if the topic is missing."""
+
+    def work_partitions(self) -> list[Name]:
+        """Of every topic that holds tasks."""
+
+    def ends(self, names: list[Name]) -> dict[Name, int]: ...
+
+    def first_after(self, times: dict[Name, float], ends: dict[Name, int]) -> dict[Name, int]:
+        """Each partition's first offset that was appended at its time or later, or else its end."""
+
+    def commits(self, group: str, names: list[Name]) -> dict[Name, Commit]:
+        """Where the group would start in each: at its commit, or at the start of the log."""
+
+    def read(self, name: Name, start: int, end: int) -> Iterator[Record]:
+        """The committed records in that range. A `start` of 0 means the start of the log."""
+
+    def publish(self, writes: Iterable[Write]) -> None:
+        """Any number, and returns once all are acknowledged."""
+
+    def transactor(self) -> Transactor:
+        """Take the namespace's one transactional id. Its last holder can commit nothing more."""
+
+
+class KafkaCluster:
+    def __init__(self, admin: AdminClient, settings: Settings, role: str) -> None:
+        """`role` names the group whose rights it reads with."""
+        self.admin, self.settings = admin, settings
+        self._readers = Readers(settings, role)
+        self._publisher = KafkaPublisher(settings, creates_topics=False)
+
+    def now(self) -> float:
+        return broker_time(self.settings)
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def partitions(self, topic: str) -> list[Name]:
+        found = self.admin.list_topics(topic, REQUEST_TIMEOUT).topics[topic]
+        if found.error:
+            raise Unavailable(f"cannot read {topic}: {found.error.str()}")
+        return [(topic, number) for number in sorted(found.partitions)]
+
+    def work_partitions(self) -> list[Name]:
+        topics = self.admin.list_topics(timeout=REQUEST_TIMEOUT).topics
+        ours = (
+            name for name in sorted(topics) if re.match(self.settings.topics.work_pattern, name)
+        )
+        return [(name, number) for name in ours for number in topics[name].partitions]
+
+    def ends(self, names: list[Name]) -> dict[Name, int]:
+        return self._offsets({name: OffsetSpec.latest() for name in names})
+
+    def starts(self, names: list[Name]) -> dict[Name, int]:
+        return self._offsets({name: OffsetSpec.earliest() for name in names})
+
+    def first_after(self, times: dict[Name, float], ends: dict[Name, int]) -> dict[Name, int]:
+        found = self._offsets(
+            {n: OffsetSpec.for_timestamp(int(t * 1000)) for n, t in times.items()}
+        )
+        return {name: ends[name] if offset < 0 else offset for name, offset in found.items()}
+
+    def commits(self, group: str, names: list[Name]) -> dict[Name, Commit]:
+        starts = self.starts(names)
+        return {name: Commit(start) for name, start in starts.items()} | {
+            name: commit
+            for name, commit in self.stored_commits(group).items()
+            if name in starts and commit.offset >= starts[name]
+        }
+
+    def stored_commits(self, group: str) -> dict[Name, Commit]:
+        request = ConsumerGroupTopicPartitions(self.settings.group(group))
+        answers = self.admin.list_consumer_group_offsets([request], request_timeout=REQUEST_TIMEOUT)
+        return {
+            (tp.topic, tp.partition): Commit(tp.offset, tp.metadata or "")
+            for tp in answers[request.group_id].result().topic_partitions
+            if tp.offset >= 0
+        }
+
+    def read(self, name: Name, start: int, end: int) -> Iterator[Record]:
+        return self._readers.read(name, start, end)
+
+    def publish(self, writes: Iterable[Write]) -> None:
+        publish_all(self._publisher, writes)
+
+    def transactor(self) -> Transactor:
+        return KafkaTransactor(self.settings)
+
+    def members(self, group: str) -> dict[str, int]:
+        """Each with the number of partitions that it has."""
+        name = self.settings.group(group)
+        answer = self.admin.describe_consumer_groups([name], request_timeout=REQUEST_TIMEOUT)[name]
+        try:
+            members = answer.result().members
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
+                raise
+            members = []
+        return {
+            f"{m.client_id} {m.member_id}": len(m.assignment.topic_partitions)
+            if m.assignment
+            else 0
+            for m in members
+        }
+
+    def close(self) -> None:
+        self._readers.close()
+        self._publisher.close()
+
+    def _offsets(self, specs: dict[Name, OffsetSpec]) -> dict[Name, int]:
+        deadline = time.monotonic() + REQUEST_TIMEOUT
+        while wanted := {TopicPartition(*name): spec for name, spec in specs.items()}:
+            answers = self.admin.list_offsets(
+                wanted,
+                isolation_level=IsolationLevel.READ_UNCOMMITTED,
+                request_timeout=REQUEST_TIMEOUT,
+            )
+            try:
+                return {(p.topic, p.partition): got.result().offset for p, got in answers.items()}
+            except KafkaException as error:
+                # A leader that is new or moving has many ways to refuse, and all of them pass.
+                if error.args[0].code() in clients.DENIED or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.02)
+            self.admin.list_topics(timeout=REQUEST_TIMEOUT)  # it does not look for leaders itself
+        return {}
+
+
+@contextmanager
+def connect(
+    settings: Settings, role: str = "operators", timeout: float = REQUEST_TIMEOUT
+) -> Iterator[KafkaCluster]:
+    with clients.admin(settings, timeout) as admin:
+        cluster = KafkaCluster(admin, settings, role)
+        try:
+            yield cluster
+        finally:
+            cluster.close()
+
+
+@contextmanager
+def cluster_at(where: Settings | Cluster) -> Iterator[Cluster]:
+    if isinstance(where, Settings):
+        with connect(where) as cluster:
+            yield cluster
+    else:
+        yield where
+
+
+def read_topic(cluster: Cluster, topic: str) -> Iterator[Record]:
+    """From its start to its end as it stood."""
+    for name, end in sorted(cluster.ends(cluster.partitions(topic)).items()):
+        yield from cluster.read(name, 0, end)

@@ -1,0 +1,24 @@
+"""What a starting worker tells operators, on the control topic."""
+
+from collections.abc import Iterator, Mapping
+
+from kafka_retry.core.control import HANDLER, Control
+from kafka_retry.handlers.diagnostics import host
+from kafka_retry.handlers.handler import Handler
+from kafka_retry.kafka.control import group_claim
+from kafka_retry.settings import Settings
+from kafka_retry.wire.entries import put, remove
+from kafka_retry.wire.records import Write
+
+
+def declarations(
+    settings: Settings, handlers: Mapping[str, Handler], control: Control
+) -> Iterator[Write]:
+    """Its group, and the handlers that are new, changed or gone since a worker last started."""
+    yield group_claim(settings, host())
+    known, topics = control.all(HANDLER), settings.topics
+    for name, handler in handlers.items():
+        declared = handler.declaration(settings)
+        if (name,) not in known or known[name,].value != declared:
+            yield put(topics, (HANDLER, name), declared, host())
+    yield from (remove(topics, (HANDLER, *key)) for key in known if key[0] not in handlers)

@@ -1,0 +1,208 @@
+"""What a worker does with each task. No I/O and no clock: drivers bring records and the time.
+
+The Kafka loop, the testing helper and the simulation all drive this the same way: pass in
+records, run what the queues hold, report results, send the outbound writes, and report their
+acknowledgements.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from math import inf
+from random import Random
+
+from kafka_retry.core.control import CONFIG, MARKERS, PAUSE, Control
+from kafka_retry.core.decide import Outcome
+from kafka_retry.core.durations import format_duration
+from kafka_retry.core.event import GAVE_UP, SUCCEEDED, TIMED_OUT
+from kafka_retry.handlers.diagnostics import host
+from kafka_retry.handlers.handler import Handler
+from kafka_retry.observe.logs import log
+from kafka_retry.settings import Settings
+from kafka_retry.wire.codec import Unframe
+from kafka_retry.wire.entries import Change
+from kafka_retry.wire.ids import new_id
+from kafka_retry.wire.records import Record
+from kafka_retry.worker.engine.intake import Intake
+from kafka_retry.worker.engine.job import Job, Result
+from kafka_retry.worker.engine.leases import Leases
+from kafka_retry.worker.engine.outbound import Outbound
+from kafka_retry.worker.engine.outcomes import Outcomes
+from kafka_retry.worker.engine.partition import Ownership, Partition
+from kafka_retry.worker.engine.queue import TaskQueue
+from kafka_retry.worker.engine.queues import Queues
+from kafka_retry.worker.engine.router import Router
+from kafka_retry.worker.recovery.metadata import CommitMetadata
+from kafka_retry.worker.recovery.poison import PoisonDetector
+from kafka_retry.worker.recovery.truncation import TruncationCheck
+
+_LONGEST_QUEUE = 10.0  # a task that waits longer in a queue would hold back the commit
+_LONGEST_GRACE = 30.0  # for a timed-out attempt to end before its retry is scheduled
+_TIDY_INTERVAL = 10.0
+
+
+class Engine:
+    def __init__(
+        self,
+        settings: Settings,
+        handlers: Mapping[str, Handler],
+        *,
+        due_by: float = inf,
+        random: Random | None = None,
+        unframe: Unframe | None = None,
+    ) -> None:
+        """With `due_by`, it runs just the tasks due by then, and waits for each in its turn."""
+        self.control = control = Control()
+        self.intake = intake = Intake(settings.topics)
+        self.queues = queues = Queues(settings, handlers, control, patient=due_by < inf)
+        self.outbound = outbound = Outbound(settings.topics)
+        self.leases = Leases(outbound)
+        self.poison = PoisonDetector(intake, queues)
+        self.truncation = TruncationCheck(settings.namespace, intake)
+        self.metadata = CommitMetadata(intake, self.poison)
+        self.outcomes = Outcomes(settings, control, queues, outbound, random or Random())
+        parts = control, intake, queues, self.leases, outbound, self.outcomes, self.poison
+        self._router = Router(settings, *parts, unframe)
+        self.stopping = False
+        self._due_by = due_by
+        self._tidy_at = 0.0
+
+    def has_room(self, now: float) -> bool:
+        """Whether to read more. Memory is bounded because drivers ask."""
+        return not (self.stopping or self.outbound.full or self.queues.stop_reading(now))
+
+    def read(self, records: Iterable[Record], now: float) -> None:
+        if not self.has_room(now):
+            self.intake.decline(records)
+            return
+        for job in self.intake.read(records, min(now, self._due_by)):
+            self._router.advance(job, now)
+
+    def fire(self, now: float) -> None:
+        for job in self.intake.fire(min(now, self._due_by)):
+            self._router.advance(job, now)
+
+    def resume(self, now: float) -> list[Partition]:
+        return self.intake.resume(min(now, self._due_by)) if self.has_room(now) else []
+
+    def next_event(self, now: float) -> float:
+        """When `fire` or `resume` next has something to do."""
+        intake = self.intake
+        soonest = min(intake.next_timer(), intake.next_resume() if self.has_room(now) else inf)
+        return soonest if soonest <= self._due_by else inf
+
+    def obey(self, changes: Iterable[Change], now: float) -> None:
+        """Take in entries of the control topic."""
+        kinds = set()
+        for key, entry in changes:
+            self.control.apply(key, entry)
+            kinds.add(key[0])
+        if CONFIG in kinds or PAUSE in kinds:
+            self.queues.reconfigure()
+        for queue in list(self.queues.active) if kinds.intersection(MARKERS) else ():
+            for job in self.queues.withdraw(queue, lambda job: self.outcomes.is_marked(job.event)):
+                self.outcomes.close_marked(job, now)
+
+    def finish(self, queue: TaskQueue, job: Job, result: Result, now: float) -> None:
+        """An executor is done with a job."""
+        self.queues.remove(queue, job)
+        if job.written_off:
+            log.warning("an attempt of task %s ended too late to count", job.event["task_id"])
+        elif (
+            job.expired and isinstance(result, Outcome) and result.name not in (SUCCEEDED, GAVE_UP)
+        ):
+            self._end(queue, job, _timed_out(queue.handler, job, result.traceback), now)
+        else:
+            self._end(queue, job, result, now)
+
+    def sweep(self, now: float) -> list[Job]:
+        """Deal with what has waited or run too long. Returns the attempts to cancel."""
+        expired = []
+        for queue in list(self.queues.active):
+            expired += self._time_out(queue, now)
+            self._shorten(queue, now)
+        self.leases.expire(now)
+        if now >= self._tidy_at:
+            self._tidy_at = now + _TIDY_INTERVAL
+            self.queues.forget_idle(now)
+        return expired
+
+    def recover(self, now: float) -> None:
+        """The next step in looking for a poison task, or in rereading a truncated log."""
+        self.poison.step(now)
+        self.truncation.step(now)
+
+    def revoke(self, partitions: list[Partition]) -> None:
+        """Start nothing more from these partitions. What is running goes on."""
+        self.intake.revoke(partitions)
+        self._release(lambda job: job.partition.ownership is not Ownership.OURS)
+
+    def stop(self) -> None:
+        self.stopping = True
+        self._release(lambda job: True)
+
+    def abandon(self, now: float) -> None:
+        """Copy what has outlasted the drain to the inbox. Left in place it would hold back the
+        trimming of all that finished after it, which runs again if the commits expire."""
+        for queue in self.queues.active:
+            for job in queue.running.copy():
+                if job.partition.ownership is Ownership.OURS and not job.written_off:
+                    self.queues.write_off(job)
+                    self._end(queue, job, None, now)
+
+    @property
+    def busy(self) -> bool:
+        """Whether an executor or the broker has anything of ours."""
+        return bool(self.queues.in_hand or self.outbound.unacknowledged_bytes)
+
+    def all_due_done(self) -> bool:
+        due_by = self._due_by
+        unfinished = self.busy or self.leases.any_due(due_by) or self.truncation.is_pending()
+        return not unfinished and self.intake.exhausted(due_by)
+
+    def _end(self, queue: TaskQueue, job: Job, result: Result | None, now: float) -> None:
+        """Carry on the task of a job that was started. With no result, it will run again."""
+        if job.leased:
+            self.outbound.note(job)
+        elif isinstance(result, Outcome):
+            self.outcomes.attempted(queue, job, result, now)
+        elif result is None:
+            self.outbound.forward(job, now)
+        else:
+            self.outcomes.not_attempted(queue.handler, job, result, now)
+
+    def _time_out(self, queue: TaskQueue, now: float) -> list[Job]:
+        expired, timeout = [], queue.handler.in_force.policy.timeout
+        for job in queue.running.copy():
+            overtime = now - job.started_at - timeout
+            if overtime >= 0 and not job.expired:
+                job.expired = True
+                expired.append(job)
+            elif overtime >= min(timeout, _LONGEST_GRACE) and not job.written_off:
+                self.queues.write_off(job)
+                self._end(queue, job, _timed_out(queue.handler, job, ""), now)
+        return expired
+
+    def _shorten(self, queue: TaskQueue, now: float) -> None:
+        """Hold the jobs that have waited too long, or that a pause or rate has no room for."""
+        patient = self._due_by < inf
+        stale = now - (queue.handler.in_force.policy.timeout if patient else _LONGEST_QUEUE)
+        if queue.is_too_long or any(job.queued_at <= stale for job in queue.first(1)):
+            unwanted = partial(self._is_stale, stale + 1)
+            for job in self.queues.withdraw(queue, unwanted, queue.longest):
+                self.outcomes.hold(queue.handler, job, queue.cause, now)
+
+    def _is_stale(self, queued_by: float, job: Job) -> bool:
+        """A suspected poison task is never held: suspicion is tied to its offset, which a hold
+        would change."""
+        return job.queued_at <= queued_by and not self.poison.suspects(job)
+
+    def _release(self, unwanted: Callable[[Job], bool]) -> None:
+        jobs = self.intake.withdraw(unwanted) + self.leases.withdraw(unwanted)
+        for queue in list(self.queues.active):
+            jobs += self.queues.withdraw(queue, unwanted)
+        self.intake.release(jobs)
+
+
+def _timed_out(handler: Handler, job: Job, traceback: str) -> Outcome:
+    message = f"the attempt ran for longer than {format_duration(handler.in_force.policy.timeout)}"
+    return Outcome(TIMED_OUT, new_id(), host(), job.started_at, "TimeoutError", message, traceback)

@@ -1,0 +1,76 @@
+"""A record on its way through the worker, and how its attempt can end."""
+
+from kafka_retry.core.decide import Outcome
+from kafka_retry.core.event import Event
+from kafka_retry.wire.headers import Headers
+from kafka_retry.worker.engine.partition import Partition
+
+JOB_OVERHEAD = 1000  # bytes of the objects around a record
+
+
+class NotAttempted(Exception):
+    """The handler was not called, so the task has spent no attempt."""
+
+
+class PastDeadline(NotAttempted):
+    pass
+
+
+class Deferred(NotAttempted):
+    """Something that the attempt needs is out of reach for now."""
+
+
+Result = Outcome | Exception  # which is `NotAttempted`, `Unfit`, or a fault of our own
+
+
+class Job:
+    """It stays bytes until it is about to run."""
+
+    __slots__ = (
+        "appended_at",
+        "cleared",
+        "event",
+        "expired",
+        "headers",
+        "key",
+        "leased",
+        "may_have_run",
+        "offset",
+        "partition",
+        "queued_at",
+        "settles_too",
+        "size",
+        "started_at",
+        "unacknowledged",
+        "value",
+        "wake_at",
+        "written_off",
+    )
+
+    event: Event
+
+    def __init__(
+        self,
+        partition: Partition,
+        offset: int,
+        key: bytes | None,
+        value: bytes | None,
+        headers: Headers,
+        appended_at: float,
+        wake_at: float,
+    ) -> None:
+        self.partition, self.offset = partition, offset
+        self.key, self.value, self.headers = key, value, headers
+        self.size = len(value or b"") + len(key or b"") + JOB_OVERHEAD
+        for header in headers.values():
+            self.size += len(header or b"")
+        self.appended_at = appended_at  # by the broker's clock
+        self.wake_at = wake_at  # the due time, or the end of a hold
+        self.queued_at = self.started_at = 0.0
+        self.cleared = False  # by the poison detector, to start while that is looking
+        self.may_have_run = False
+        self.leased = False  # so its lease, not its outcome, carries its task on
+        self.settles_too: Job | None = None  # a lease's result
+        self.expired = False  # it ran past its timeout
+        self.written_off = False  # it is still running, but its task has gone on without it
+        self.unacknowledged = 0  # writes that follow from it

@@ -1,0 +1,90 @@
+"""The writes that follow from a record. It is settled when the broker has acknowledged them all."""
+
+from dataclasses import replace
+
+from kafka_retry.core.event import CALLER, DEAD, RETRYING, Event
+from kafka_retry.core.tiers import Topics
+from kafka_retry.observe.logs import log
+from kafka_retry.wire.codec import encode
+from kafka_retry.wire.headers import AGAIN, FIRST_APPENDED_AT, write_time
+from kafka_retry.wire.records import Write, history_write, writes_for
+from kafka_retry.worker.engine.job import Job
+from kafka_retry.worker.engine.partition import Ownership
+
+_MOST_BYTES = 32 * 1024 * 1024
+
+
+class Outbound:
+    def __init__(self, topics: Topics) -> None:
+        self._unsent: list[tuple[Write, Job]] = []
+        self.unacknowledged_bytes = 0
+        self._topics = topics
+
+    @property
+    def full(self) -> bool:
+        return self.unacknowledged_bytes > _MOST_BYTES
+
+    def take(self) -> list[tuple[Write, Job]]:
+        """The writes that the driver has yet to send, each with the job to acknowledge it to."""
+        taken, self._unsent = self._unsent, []
+        return taken
+
+    def record(self, job: Job, event: Event, now: float) -> None:
+        """Carry the job's task on as `event`."""
+        writes = writes_for(event, self._topics, now)
+        if job.partition.ownership is Ownership.GONE:
+            writes = writes[-1:]  # the new owner runs it again, and carries the task on
+        elif event["kind"] == DEAD:
+            task_id, name, reason = event["task_id"], event["handler"][:200], event["reason"]
+            log.warning(
+                "task %s of %r is dead: %s", task_id, name, reason, extra={"task_id": task_id}
+            )
+        self._send_with_history(job, writes)
+
+    def note(self, job: Job, *events: Event) -> None:
+        """Settle the job with history alone: something else carries its task on, or nothing."""
+        self._send_with_history(job, self._history(events))
+
+    def forward(self, job: Job, now: float) -> None:
+        """Write the record, unchanged, to the tier that fits the time it has left."""
+        if job.partition.ownership is Ownership.GONE:
+            self.settle(job)
+            return
+        if FIRST_APPENDED_AT not in job.headers:
+            job.headers[FIRST_APPENDED_AT] = write_time(job.appended_at)
+        topic = self._topics.for_wait(job.wake_at - now)
+        self.send(job, (Write(topic, job.value, job.key, job.headers),))
+
+    def send_beside(self, job: Job, write: Write) -> None:
+        """A write that neither settles the job nor holds it back."""
+        self.send(Job(job.partition, -1, None, None, {}, 0, 0), (write,))
+
+    def send(self, job: Job, writes: tuple[Write, ...]) -> None:
+        if not writes:
+            self.settle(job)
+            return
+        job.unacknowledged = len(writes)
+        self.unacknowledged_bytes += job.size
+        for write in writes:
+            self._unsent.append((write, job))
+
+    def acknowledged(self, job: Job) -> None:
+        job.unacknowledged -= 1
+        if not job.unacknowledged:
+            self.unacknowledged_bytes -= job.size
+            self.settle(job)
+
+    def settle(self, job: Job) -> None:
+        job.partition.offsets.settle(job.offset)
+        if job.settles_too:
+            self.settle(job.settles_too)
+
+    def _history(self, events: tuple[Event, ...]) -> tuple[Write, ...]:
+        return tuple(history_write(event, encode(event), self._topics) for event in events)
+
+    def _send_with_history(self, job: Job, writes: tuple[Write, ...]) -> None:
+        """A caller does not wait for its own history write, so that is made again here."""
+        task = job.event
+        if task["actor"] == CALLER and task["kind"] == RETRYING:
+            writes += (replace(history_write(task, job.value, self._topics), headers={AGAIN: b""}),)
+        self.send(job, writes)

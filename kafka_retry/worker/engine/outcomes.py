@@ -1,0 +1,118 @@
+"""The ways in which a job leaves the worker: attempted, cancelled, buried, or back to a tier."""
+
+from random import Random
+
+from kafka_retry.core.control import Control, Entry
+from kafka_retry.core.decide import Outcome, bury, decide
+from kafka_retry.core.event import FAILED, SUCCEEDED, TIMED_OUT, Event
+from kafka_retry.core.holds import DEFERRED, UNFIT, UNFIT_GRACE, hold_for
+from kafka_retry.handlers.handler import Handler
+from kafka_retry.observe.logs import Throttled
+from kafka_retry.observe.metrics import HandlerMetrics
+from kafka_retry.settings import Settings
+from kafka_retry.wire import headers
+from kafka_retry.wire.codec import encode
+from kafka_retry.wire.headers import read_time, write_time
+from kafka_retry.wire.ids import new_id
+from kafka_retry.wire.records import cancellation, history_write, hold_note, merging
+from kafka_retry.worker.engine.job import Deferred, Job, PastDeadline
+from kafka_retry.worker.engine.outbound import Outbound
+from kafka_retry.worker.engine.queue import TaskQueue
+from kafka_retry.worker.engine.queues import Queues
+from kafka_retry.worker.execute.unique import Admitted, Merged
+
+
+class Outcomes:
+    def __init__(
+        self,
+        settings: Settings,
+        control: Control,
+        queues: Queues,
+        outbound: Outbound,
+        random: Random,
+    ) -> None:
+        self.attempts = 0
+        self._topics, self._control, self._queues = settings.topics, control, queues
+        self._outbound, self._random = outbound, random
+        self._unknown = HandlerMetrics(settings.namespace, "")
+        self._log = Throttled()
+
+    def attempted(
+        self, queue: TaskQueue, job: Job, outcome: Outcome, now: float, ended_at: float = 0.0
+    ) -> None:
+        self.attempts += 1
+        if queue.breaker:
+            queue.record_attempt(outcome.name in (FAILED, TIMED_OUT))
+        handler = queue.handler
+        event = decide(job.event, outcome, handler.in_force.policy, ended_at or now)
+        if self._control.has_markers and outcome.name != SUCCEEDED and self.is_marked(event):
+            handler.metrics.count_attempt(event)
+            self.close_marked(job, now, event)
+        else:
+            handler.report(event)
+            self._outbound.record(job, event, now)
+
+    def not_attempted(self, handler: Handler, job: Job, why: Exception, now: float) -> None:
+        match why:
+            case PastDeadline():
+                self.bury(job, "its deadline has passed", now)
+            case Deferred():
+                self.hold(handler, job, DEFERRED, now)
+            case Admitted():
+                self.wait_until_due(job, now)
+            case Merged(holder):
+                self._outbound.note(job, *merging(job.event, holder, now))
+            case _:
+                self.hold_unfit(job, str(why), now)
+
+    def wait_until_due(self, job: Job, now: float) -> None:
+        job.headers |= headers.headers_of(job.event)
+        if job.event["due_at"] > job.wake_at:
+            job.wake_at = job.event["due_at"]
+            job.headers.pop(headers.WAKE_AT, None)
+        self._outbound.forward(job, now)
+
+    def is_marked(self, task: Event) -> bool:
+        """Whether a marker cancels the task, or says that another copy carries it on."""
+        return self._control.is_superseded(task) or self._canceller(task) is not None
+
+    def close_marked(self, job: Job, now: float, *attempted: Event) -> None:
+        task = attempted[0] if attempted else job.event
+        marker = self._canceller(task)
+        self._outbound.note(job, *attempted, *([cancellation(task, marker, now)] if marker else []))
+
+    def bury(self, job: Job, reason: str, now: float) -> None:
+        event = bury(job.event, reason, new_id(), now)
+        handler = self._queues.handler(event["handler"])
+        (handler.report if handler else self._unknown.record)(event)
+        self._outbound.record(job, event, now)
+
+    def hold_unfit(self, job: Job, reason: str, now: float) -> None:
+        """In a rolling deploy another worker, or this one's successor, may have the code."""
+        since = read_time(job.headers, headers.HELD_SINCE) or now
+        if now - since >= UNFIT_GRACE:
+            self.bury(job, reason, now)
+            return
+        self._log.warning("holding task %s for up to an hour: %s", job.event["task_id"], reason)
+        if headers.HELD_SINCE not in job.headers and job.event["arguments"]:
+            note = hold_note(job.event, reason, now)
+            self._outbound.send_beside(job, history_write(note, encode(note), self._topics))
+        job.headers[headers.HELD_SINCE] = write_time(since)
+        self._hold(self._queues.handler(job.event["handler"]), job, UNFIT, since, now)
+
+    def hold(self, handler: Handler | None, job: Job, cause: str, now: float) -> None:
+        due_at = read_time(job.headers, headers.DUE_AT)
+        since = due_at or read_time(job.headers, headers.FIRST_APPENDED_AT) or now
+        self._hold(handler, job, cause, since, now)
+
+    def _hold(
+        self, handler: Handler | None, job: Job, cause: str, since: float, now: float
+    ) -> None:
+        (handler.metrics if handler else self._unknown).count_hold(cause)
+        job.wake_at = now + hold_for(cause, now - since, self._random.random())
+        job.headers[headers.WAKE_AT] = write_time(job.wake_at)
+        self._outbound.forward(job, now)
+
+    def _canceller(self, task: Event) -> Entry | None:
+        handler = self._queues.handler(task["handler"])
+        return self._control.canceller(task, handler.names if handler else ())

@@ -1,0 +1,191 @@
+"""Where a ready record goes: to a shorter tier, to its handler's queue, or back on hold."""
+
+from dataclasses import dataclass
+from math import inf
+
+from kafka_retry.core.control import Control, Entry
+from kafka_retry.core.decide import Policy, decide
+from kafka_retry.core.errors import ConfigError
+from kafka_retry.core.event import (
+    CALLER,
+    FAILED,
+    GAVE_UP,
+    MAX_EVENT_BYTES,
+    NOT_RETRYABLE,
+    OUTCOME,
+    RESULT,
+    RETRY_AFTER,
+    RUNNING,
+    SUBMITTED,
+    Event,
+)
+from kafka_retry.core.holds import DEFERRED
+from kafka_retry.core.leases import outcome_in
+from kafka_retry.core.rules import parse_rule
+from kafka_retry.handlers.handler import Handler
+from kafka_retry.handlers.secrets import Stored
+from kafka_retry.settings import Settings
+from kafka_retry.wire import headers
+from kafka_retry.wire.codec import Undecodable, Unframe, UnknownSchema, Unresolved
+from kafka_retry.wire.headers import read_text
+from kafka_retry.wire.ids import derived_id
+from kafka_retry.wire.records import Write, cancellation, read_task, wrap_junk
+from kafka_retry.worker.engine.intake import Intake
+from kafka_retry.worker.engine.job import JOB_OVERHEAD, Job
+from kafka_retry.worker.engine.leases import Leases
+from kafka_retry.worker.engine.outbound import Outbound
+from kafka_retry.worker.engine.outcomes import Outcomes
+from kafka_retry.worker.engine.queues import Queues
+from kafka_retry.worker.recovery.poison import PoisonDetector
+
+_LARGEST_JOB = MAX_EVENT_BYTES + JOB_OVERHEAD  # a larger one might not fit its next topic
+_REGISTRY_PAUSE = 0.5
+
+
+@dataclass
+class Router:
+    _settings: Settings
+    _control: Control
+    _intake: Intake
+    _queues: Queues
+    _leases: Leases
+    _outbound: Outbound
+    _outcomes: Outcomes
+    _poison: PoisonDetector
+    _unframe: Unframe | None
+    _crowded_until: float = 0.0  # after one task is refused, others probably will be
+
+    def advance(self, job: Job, now: float) -> None:
+        # The headers are enough to pass a record on, unless a marker might concern it.
+        if not self._control.has_markers and job.size <= _LARGEST_JOB:
+            if job.wake_at > now:
+                self._outbound.forward(job, now)
+                return
+            if now < self._crowded_until and self._hold_undecoded(job, now):
+                return
+        try:
+            if job.size > _LARGEST_JOB:
+                raise Undecodable(f"it is larger than {MAX_EVENT_BYTES:,} bytes")
+            job.event = read_task(job.value, job.headers, job.appended_at, self._unframe)
+            self._route(job, job.event, now)
+        except Undecodable as error:
+            self._reject(job, error, now)
+        except Exception as error:  # no record may stop a worker, and then each of its heirs
+            self._reject(job, Undecodable(f"reading it raised {type(error).__name__}"), now)
+
+    def _hold_undecoded(self, job: Job, now: float) -> bool:
+        handler = self._queues.handler(read_text(job.headers, headers.HANDLER))
+        if not handler or (handler.has_lanes and headers.LANE not in job.headers):
+            return False
+        lane = read_text(job.headers, headers.LANE)
+        if cause := self._queues.find(handler, lane).refusal(now):
+            self._outcomes.hold(handler, job, cause, now)
+        return bool(cause)
+
+    def _route(self, job: Job, task: Event, now: float) -> None:
+        """The event has the last word: headers may be missing or wrong."""
+        handler = self._queues.handler(task["handler"])
+        if handler and task["kind"] in (SUBMITTED, FAILED):
+            handler.complete(task)
+        if task["kind"] in (RUNNING, RESULT):
+            self._follow_lease(job, task, now)
+        elif self._control.has_markers and self._outcomes.is_marked(task):
+            self._outcomes.close_marked(job, now)
+        elif job.wake_at > now or (
+            task["due_at"] > now and not (handler and handler.unique and task["key"])
+        ):
+            self._outcomes.wait_until_due(job, now)
+        elif not handler:
+            self._outcomes.hold_unfit(job, f"no handler is named {task['handler']!r:.210}", now)
+        elif task["kind"] == FAILED:
+            self._apply_rule(handler, job, task, now)
+        elif self._poison.is_looking and self._poison.is_guilty(job):
+            self._outcomes.bury(job, "it killed the worker's process, again and again", now)
+        else:
+            self._queue(handler, job, task, now)
+
+    def _follow_lease(self, job: Job, event: Event, now: float) -> None:
+        if not job.partition.kind.has_leases:
+            self._outcomes.bury(job, "leases and results belong on the leases topic", now)
+        elif event["kind"] == RUNNING:
+            self._leases.open(job, self._intake.skew)
+        elif lease := self._leases.close(job, event):
+            # The broker rounds its times down to a millisecond, which would make the retry early.
+            ended_at = min(job.appended_at + 0.001 - self._intake.skew, now)
+            try:
+                self._end_lease(lease, event, ended_at, now)
+            except Exception as error:  # such as a rule from a later version
+                self._outcomes.bury(lease, f"its result raised {type(error).__name__}", now)
+
+    def _end_lease(self, lease: Job, result: Event, ended_at: float, now: float) -> None:
+        task = lease.event
+        event_id = derived_id(task["task_id"], task["generation"], result["attempt"])
+        outcome = outcome_in(result, task, event_id, ended_at)
+        if task["secrets"]:
+            outcome.hide(Stored(task["arguments"], task["secrets"]).hider())
+        handler = self._queues.handler(task["handler"])
+        if handler and not result["reason"]:
+            queue = self._queues.find(handler, task["lane"])
+            self._outcomes.attempted(queue, lease, outcome, now, ended_at)
+            return
+        # This worker may lack the handler, which only its next attempt needs.
+        rule = parse_rule(self._settings.rule, self._settings.timezone)
+        ended = decide(task, outcome, Policy(rule, 0, self._settings.max_retry_after), ended_at)
+        if result["reason"]:
+            dropped = cancellation(ended, Entry(result["reason"], CALLER, now), now)
+            self._outbound.note(lease, ended, dropped)
+        else:
+            self._outbound.record(lease, ended, now)
+
+    def _apply_rule(self, handler: Handler, job: Job, task: Event, now: float) -> None:
+        """Schedule a failure from a producer that knows no rule, such as another language's."""
+        failed_at = task["due_at"] = min(task["created_at"] - self._intake.skew, now)
+        event_id = derived_id(task["task_id"], task["generation"], task["attempt"], FAILED)
+        outcome = outcome_in(
+            task | {"due_at": 0.0}, task | {"started_at": inf}, event_id, failed_at
+        )
+        extra = task["extra"] = dict(task["extra"])
+        if (name := extra.pop(OUTCOME, FAILED)) in (GAVE_UP, NOT_RETRYABLE):
+            outcome.name = name
+        if (delay := extra.pop(RETRY_AFTER, "")).replace(".", "", 1).isdecimal():
+            outcome.retry_after = float(delay)
+        try:
+            event = decide(task, outcome, handler.in_force.policy, failed_at)
+        except ConfigError as error:  # its own rule
+            self._outcomes.hold_unfit(job, str(error), now)
+            return
+        handler.report(event)
+        self._outbound.record(job, event, now)
+
+    def _queue(self, handler: Handler, job: Job, task: Event, now: float) -> None:
+        task["due_at"] = task["due_at"] or min(task["created_at"] - self._intake.skew, now)
+        if handler.has_lanes and not task["lane"]:
+            handler.complete(task)
+        queue = self._queues.find(handler, task["lane"])
+        if cause := queue.refusal(now):
+            self._crowded_until = now + 1
+            job.headers |= headers.headers_of(task)
+            self._outcomes.hold(handler, job, cause, now)
+            return
+        if not task["attempt"]:
+            # A crash can repeat a move between tiers, so a record that has moved may exist twice.
+            moved = headers.FIRST_APPENDED_AT in job.headers
+            job.may_have_run = moved or job.appended_at <= job.partition.doubt_until
+        self._queues.put(queue, job, now)
+
+    def _reject(self, job: Job, error: Undecodable, now: float) -> None:
+        partition = job.partition
+        origin = f"{partition.topic}/{partition.number}/{job.offset}"
+        job.event = wrap_junk(Write(partition.topic, job.value, job.key, job.headers), origin, now)
+        if isinstance(error, Unresolved) and partition.kind.has_leases:
+            self._intake.release([job])  # a lease or result must keep its partition and order
+            self._intake.pause(partition, now + _REGISTRY_PAUSE)
+        elif isinstance(error, Unresolved):
+            self._outcomes.hold(None, job, DEFERRED, now)
+        elif not isinstance(error, UnknownSchema):
+            self._outcomes.bury(job, f"the record is not an event: {error}", now)
+        elif job.wake_at > now:
+            self._outbound.forward(job, now)
+        else:
+            job.headers[headers.TASK_ID] = job.event["task_id"].encode()
+            self._outcomes.hold_unfit(job, str(error), now)

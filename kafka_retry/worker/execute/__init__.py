@@ -1,0 +1,1 @@
+"""Running attempts, on threads and on an event loop."""

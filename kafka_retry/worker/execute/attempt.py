@@ -1,0 +1,157 @@
+"""One attempt in a worker, for a plain handler and for an `async` one."""
+
+from asyncio import CancelledError
+from typing import Any, NamedTuple
+
+from kafka_retry.calling.lease import Lease
+from kafka_retry.calling.nesting import Failure, Frame, store
+from kafka_retry.calling.records import RAW_IS_RECORD, record_of
+from kafka_retry.calling.sender import Sender, off_loop
+from kafka_retry.core.attempt import running
+from kafka_retry.core.decide import Outcome, deadline_of, decide
+from kafka_retry.core.errors import ConfigError, NotScheduled, Unavailable
+from kafka_retry.core.event import FAILED, NOT_RETRYABLE, POSITIONS, SUCCEEDED, Event
+from kafka_retry.core.rules import parse_rule
+from kafka_retry.handlers.arguments import Unfit
+from kafka_retry.handlers.attempt import run, run_async
+from kafka_retry.handlers.diagnostics import host
+from kafka_retry.handlers.handler import Handler
+from kafka_retry.wire.ids import new_id
+from kafka_retry.worker.engine.job import Deferred, Job, NotAttempted, PastDeadline, Result
+from kafka_retry.worker.execute.unique import Claims
+
+# No task is queued for longer, unless the whole process was frozen and has lost its partitions.
+_LONGEST_SURE_WAIT = 10.5
+
+
+class Services(NamedTuple):
+    """What the rarer kinds of attempt do their I/O with."""
+
+    sender: Sender
+    claims: Claims
+
+
+_NOT_ATTEMPTED = Unfit, NotAttempted
+
+
+class _Retry(Frame):
+    __slots__ = ("_declared", "_job", "_lease", "args", "kwargs", "outcome", "unfit")
+
+    in_worker = True
+
+    def __init__(self, handler: Handler, job: Job) -> None:
+        task = job.event
+        stalled = job.started_at - job.queued_at > _LONGEST_SURE_WAIT
+        repeats = bool(task["attempt"] or task["generation"] or job.may_have_run or stalled)
+        super().__init__(task["task_id"], handler.name, task["attempt"] + 1, repeats, task["key"])
+        self._declared, self._job = handler, job
+        self.unfit: Unfit | None = None
+        if 0 < deadline_of(task, handler.in_force.policy) < job.started_at:
+            raise PastDeadline
+        values = handler.restore(task)
+        if RAW_IS_RECORD in task["extra"] and "record" in values:
+            values["record"] = record_of(task)
+        self.args, self.kwargs = handler.signature.unbind(values, task["extra"].get(POSITIONS, ""))
+        if task["rule"]:
+            try:
+                parse_rule(task["rule"])
+            except ConfigError as error:
+                raise Unfit(str(error)) from None
+
+    def before(self, services: Services, began: float | None = None) -> None:
+        """It blocks, for a claim or a lease."""
+        handler, job = self._declared, self._job
+        if handler.unique and self._key:
+            services.claims.begin(handler, job.event, job.started_at)
+        if handler.late_result:
+            try:
+                self._lease = Lease(services.sender, handler, job.event, "", began)
+            except Unavailable:
+                raise Deferred from None
+            self.token, job.leased = str(self._lease.token), True
+
+    def returned(self, result: Any) -> list[Failure]:
+        if self._declared.retry_if and (failed := self._declared.failure_in(result)):
+            return self.raised(failed)
+        self.close_span(None)
+        self.outcome = Outcome(SUCCEEDED, new_id(), host(), self._job.started_at)
+        return self.to_store()
+
+    def raised(self, error: BaseException) -> list[Failure]:
+        handler, job = self._declared, self._job
+        self.close_span(error)
+        name = handler.classify(error)
+        around_it = self.preparing or self.failed_to_close
+        if name == NOT_RETRYABLE and (
+            around_it or isinstance(error, NotScheduled | CancelledError)
+        ):
+            name = FAILED
+        if handler.signature.is_mismatch(error, self.args, self.kwargs):
+            self.unfit = Unfit(f"the arguments do not fit the handler: {error}")
+        self.outcome = handler.outcome_of(error, name, job.event, job.started_at)
+        return self.to_store(None if name == NOT_RETRYABLE else error)
+
+    def after(self, services: Services, inner: list[Failure], began: float | None = None) -> None:
+        """It blocks, to store what nested calls left, and to end a claim or a lease."""
+        handler, job = self._declared, self._job
+        try:
+            store(inner, began)
+        except NotScheduled as error:
+            self.raised(error)
+        if job.leased and self.outcome.name != SUCCEEDED:
+            self._lease.end(self.outcome)
+        if handler.unique and self._key:
+            now = services.sender.clock.now()
+            services.claims.end(
+                handler, decide(job.event, self.outcome, handler.in_force.policy, now)
+            )
+
+
+def running_task() -> tuple[Event, str | None]:
+    """The whole task of the attempt that a worker is running here, and its token."""
+    it = running.get()
+    assert isinstance(it, _Retry)
+    return it._job.event, it.token
+
+
+def attempt(handler: Handler, job: Job, services: Services) -> Result:
+    try:
+        it = _Retry(handler, job)
+        if handler.needs_services:
+            it.before(services)
+    except _NOT_ATTEMPTED as why_not:
+        return why_not
+    try:
+        it.open_span(job.event["extra"])
+        with it:
+            result = run(handler, it, it.args, it.kwargs, handler.extensions.hooks)
+        inner = it.returned(result)
+    except BaseException as error:  # even `sys.exit()` must not end the thread
+        inner = it.raised(error)
+    if inner or handler.needs_services:
+        it.after(services, inner)
+    return it.unfit or it.outcome
+
+
+async def attempt_async(handler: Handler, job: Job, services: Services) -> Result:
+    try:
+        it = _Retry(handler, job)
+        if handler.needs_services:
+            await off_loop(it.before, services)
+    except _NOT_ATTEMPTED as why_not:
+        return why_not
+    except CancelledError:
+        return Deferred()
+    try:
+        it.open_span(job.event["extra"])
+        with it:
+            result = await run_async(handler, it, it.args, it.kwargs, handler.extensions.hooks)
+        inner = it.returned(result)
+    except BaseException as error:  # a timeout's cancellation too, which the engine recognises
+        inner = it.raised(error)
+    if inner or handler.needs_services:
+        try:
+            await off_loop(it.after, services, inner)
+        except CancelledError as error:
+            it.raised(error)
+    return it.unfit or it.outcome

@@ -1,0 +1,1 @@
+"""Slow chores, on a thread of their own."""

@@ -1,0 +1,125 @@
+"""The maintenance thread, and what the loop hands it."""
+
+import threading
+import time
+from queue import SimpleQueue
+from typing import NamedTuple
+
+from kafka_retry.core.control import BREAKERS
+from kafka_retry.core.offsets import Name
+from kafka_retry.handlers.diagnostics import host
+from kafka_retry.kafka import clients, topics
+from kafka_retry.kafka.cluster import Cluster, KafkaCluster, connect
+from kafka_retry.observe.logs import Throttled
+from kafka_retry.wire.entries import put, remove
+from kafka_retry.worker.engine.engine import Engine
+from kafka_retry.worker.execute.unique import Claims
+from kafka_retry.worker.maintenance.gauges import Gauges, View
+from kafka_retry.worker.maintenance.prune import MARKER_MARGIN, prune
+from kafka_retry.worker.maintenance.trim import Trimmer, find_unseen
+from kafka_retry.worker.recovery.truncation import Questions
+
+_INTERVAL = 2.0
+_SLOW_INTERVAL = 30.0
+_REPORTED_BREAKERS = 1000
+
+
+class _Snapshot(NamedTuple):
+    views: dict[Name, View]
+    broker_now: float
+    breakers: list[tuple[str, str]]
+
+
+class Maintenance:
+    def __init__(
+        self, cluster: Cluster, engine: Engine, configs: topics.Configs, claims: Claims | None
+    ) -> None:
+        self._settings, self._engine, self._claims = cluster.settings, engine, claims
+        self.trimmer = Trimmer(self._settings.trim)
+        self._gauges = Gauges(configs)
+        self._topic_missing = self._closing = False
+        self._all_partitions = len(cluster.work_partitions())
+        self._rate_share = 0.0
+        self._reported: list[tuple[str, str]] = []
+        self._next_at = self._report_at = 0.0
+        self._recount_at = self._prune_at = time.monotonic() + _SLOW_INTERVAL
+        self._work: SimpleQueue[tuple[Questions, _Snapshot | None] | None] = SimpleQueue()
+        self._log = Throttled(60)
+        self._thread = threading.Thread(target=self._serve, name="kafka-retry-chores", daemon=True)
+        self._thread.start()
+
+    def share_rates(self) -> None:
+        """A group's rate limit is split as its partitions are."""
+        share = min(len(self._engine.intake.owned()) / self._all_partitions, 1)
+        if share != self._rate_share:
+            self._rate_share = share
+            self._engine.queues.retune(rate_share=share)
+
+    def offer(self, in_a_hurry: bool) -> None:
+        """Called by the loop on every turn; now and then it takes a copy of what it needs.
+
+        In a hurry, checkpoints are looked up at once, since the worker is waiting to exit.
+        """
+        engine = self._engine
+        if not self._work.empty():
+            return
+        if (tick := time.monotonic()) >= self._next_at:
+            self._next_at, now = tick + _INTERVAL, time.time()
+            self.share_rates()
+            views = {p.name: View.of(p, now) for p in engine.intake.owned()}
+            breakers = engine.queues.open_breakers()[:_REPORTED_BREAKERS]
+            snapshot = _Snapshot(views, now + engine.intake.skew, breakers)
+            self._work.put((engine.truncation.ask(), snapshot))
+        elif in_a_hurry and (questions := engine.truncation.ask()):
+            self._work.put((questions, None))
+
+    def topic_is_missing(self) -> None:
+        self._topic_missing = True
+
+    def close(self) -> None:
+        """Trim once more, or a worker that only ever runs briefly never would."""
+        self._work.put(None)
+        self._thread.join(2)
+        self._closing = True
+
+    def _serve(self) -> None:
+        """After any trouble, with a new client: an old one does not look for new leaders."""
+        while not self._closing:
+            try:
+                with connect(self._settings, "workers") as cluster:
+                    while work := self._work.get():
+                        self._do_chores(cluster, *work)
+                    self._closing = True
+                    self._report_breakers(cluster, [])
+                    self.trimmer.trim(cluster)
+            except Exception as error:
+                self._log.warning("maintenance failed for now: %s", clients.describe(error))
+                time.sleep(_INTERVAL / 2)
+
+    def _do_chores(self, cluster: KafkaCluster, asked: Questions, seen: _Snapshot | None) -> None:
+        cluster.admin.poll(0)
+        if self._topic_missing:
+            self._topic_missing = False
+            topics.create_missing(cluster.admin, self._settings)
+        unseen = find_unseen(cluster, {partition.name: each for partition, each in asked.items()})
+        for partition, each in asked.items():
+            self._engine.truncation.answer(partition, each, unseen.get(partition.name, range(0)))
+        if not seen:
+            return
+        self._report_breakers(cluster, seen.breakers)
+        self.trimmer.trim(cluster)
+        self._gauges.update(cluster, seen.views, seen.broker_now)
+        if (tick := time.monotonic()) >= self._recount_at:
+            self._recount_at = tick + _SLOW_INTERVAL
+            self._all_partitions = len(cluster.work_partitions())
+        is_the_one = (self._settings.topics.inbox, 0) in seen.views
+        if is_the_one and tick >= self._prune_at:
+            self._prune_at = tick + MARKER_MARGIN
+            prune(cluster, seen.broker_now, self._claims)
+
+    def _report_breakers(self, cluster: Cluster, breakers: list[tuple[str, str]]) -> None:
+        """For `status`. A report is renewed while it holds, so a dead worker's goes stale."""
+        if breakers != self._reported or (breakers and time.monotonic() >= self._report_at):
+            names, key = self._settings.topics, (BREAKERS, host())
+            cluster.publish([put(names, key, breakers, host()) if breakers else remove(names, key)])
+            self._reported, self._report_at = breakers, time.monotonic() + _SLOW_INTERVAL

@@ -1,0 +1,321 @@
+"""One seeded run: a deployment, what people do to it, what goes wrong, and the verdict."""
+
+import logging
+from collections import defaultdict
+from contextlib import ExitStack, closing
+from functools import cache
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+from uuid import UUID
+
+from greenlet import getcurrent
+from sqlalchemy import event, select
+
+from kafka_retry import RetryApp
+from kafka_retry.calling.fallback import Fallback
+from kafka_retry.db import database, tables
+from kafka_retry.db.apply import apply
+from kafka_retry.db.prune import prune_some
+from kafka_retry.db.relay import relay_some
+from kafka_retry.db.rows import attempt_rows, task_rows
+from kafka_retry.handlers.handler import Handler as RealHandler
+from kafka_retry.kafka.cluster import read_topic
+from kafka_retry.testing.memory import MemoryCluster, MemoryPublisher
+from kafka_retry.wire.codec import decode
+from kafka_retry.wire.headers import AGAIN, headers_in
+from tests.simulation.handlers import Handler
+from tests.simulation.model import Model, require
+from tests.simulation.people import People
+from tests.simulation.scheduler import Scheduler
+from tests.simulation.workers import Group
+
+SETTINGS = {"tiers": "1s,5s,30s", "follow_control": False, "timezone": "UTC"}
+TROUBLED_FOR = 60.0
+LAST_ORDER_ENDS_IN = 90.0
+ALL_ENDS_IN = 1500.0
+USUAL = "call", "submit", "send"
+ORDERS = "cancel_by_key", "cancel_by_id", "run_now", "replay", "discard", "repair", "pause", "burst"
+FAULTS = "crash", "restart", "rebalance", "outage", "callers_outage", "database_outage"
+MORE_FAULTS = "service_outage", "rename", "our_own_bug", "poison"
+
+
+@cache
+def _shared_database():
+    folder = TemporaryDirectory(prefix="kafka-retry-simulation-")
+    database.migrate(engine := database.connect(f"sqlite:///{folder.name}/db"))
+    event.listen(engine, "connect", lambda db, _: db.execute("PRAGMA synchronous = OFF"))
+    return folder, engine
+
+
+class Cluster(MemoryCluster):
+    def __init__(self, world):
+        super().__init__(world.settings, world.scheduler.clock, world.random.choice([1, 2]))
+        self._world = world
+
+    def append(self, writes):
+        super().append(writes := list(writes))
+        if any(write.topic != self.settings.topics.history for write in writes):
+            for worker in self._world.group.members:
+                worker.stir()
+
+
+class Remote:
+    """The cluster from an operator's chair: each request takes time, and waits out an outage."""
+
+    def __init__(self, world, target):
+        self._world, self._target = world, target
+
+    def __getattr__(self, name):
+        found, world = getattr(self._target, name), self._world
+        if name not in ("publish", "commits", "ends", "transactor", "commit"):
+            return found
+
+        def request(*arguments):
+            world.scheduler.sleep(world.random.uniform(0.001, 0.02))
+            world.scheduler.wait_while(lambda: world.kafka_down)
+            return Remote(world, found()) if name == "transactor" else found(*arguments)
+
+        return request
+
+
+class Outbox(Fallback):
+    def __init__(self, world):
+        super().__init__(world.settings, "")
+        self._world = world
+
+    def engine(self):
+        return self._world.database
+
+    def kafka_is_down(self, publisher):
+        return publisher.down
+
+
+class World:
+    def __init__(self, seed, stack):
+        self.random = random = Random(seed)
+        self.scheduler, self.model, self._stack = Scheduler(), Model(), stack
+        folder, self.database = _shared_database()
+        self.folder = Path(folder.name)
+        with self.database.begin() as connection:
+            for table in tables.metadata.sorted_tables:
+                connection.execute(table.delete())
+        self.settings = RetryApp("simulation", **SETTINGS).settings
+        self.cluster, self.group = Cluster(self), Group(self)
+        self.remote = Remote(self, self.cluster)
+        self.publisher_of_workers = MemoryPublisher(self.cluster)
+        self._publisher_of_callers = MemoryPublisher(self.cluster)
+        self._down = defaultdict(int)
+        self._when_relayed, self._sunk = [], defaultdict(int)
+        self._retention = random.choice([None, 5.0])
+        self._bugs = 0
+        self.renamed = self.deploying = False
+        self.handlers = [Handler(self, name) for name in "abc"[: random.choice([1, 1, 2, 3])]]
+        self.callers = [self.new_app(self._publisher_of_callers, outbox=True)]
+        self.stranger, _ = self.new_app(self._publisher_of_callers, outbox=True, handlers=False)
+        self.partner, _ = self.new_app(self.publisher_of_workers, handlers=False)
+
+    kafka_down = property(lambda self: self._down["kafka"] > 0)
+    database_down = property(lambda self: self._down["database"] > 0)
+
+    def new_app(self, publisher, outbox=False, handlers=True, renamed=False):
+        app = RetryApp("simulation", **SETTINGS)
+        sender = app._runtime.sender
+        self._stack.enter_context(sender.attached(publisher, self.scheduler.clock))
+        sender.fallback = Outbox(self) if outbox else None
+        return app, {each: each.declare(app, renamed) for each in self.handlers * handlers}
+
+    def when_relayed(self, callback):
+        """Calls back with the time at which what a caller has just stored is surely in Kafka."""
+        if self._publisher_of_callers.down or self._when_relayed:
+            self._when_relayed.append(callback)
+        else:
+            callback(self.scheduler.now)
+
+    def note_stored(self, task):
+        self.when_relayed(lambda now: setattr(task, "in_kafka_at", now))
+
+    def run(self):
+        clock, random, people = self.scheduler, self.random, People(self)
+        self.workers = random.choice([1, 1, 2, 3])
+        self.actions = [*USUAL * 2, *random.sample(ORDERS, random.randrange(5))]
+        self.actions += random.sample(FAULTS + MORE_FAULTS, random.choice([0, 1, 2, 5]))
+        for process in *[self.group.join] * self.workers, self._relay, self._sink:
+            clock.spawn(process)
+        clock.run_until(clock.now + 1)
+        calm_at = clock.now + TROUBLED_FOR
+        while clock.now < calm_at:
+            name = random.choice(self.actions)
+            clock.spawn(getattr(people, name, None) or getattr(self, name))
+            clock.run_until(clock.now + random.choice([0.003, 0.1, 1, 4]))
+        self._bugs = 0
+        self.model.calm_at = calm_at + LAST_ORDER_ENDS_IN
+        clock.run_until(self.model.calm_at)
+        deadline = clock.now + ALL_ENDS_IN
+        while clock.now < deadline and not self._is_settled():
+            clock.run_until(clock.now + 20)
+        clock.run_until(clock.now + random.choice([60, 60, 60, 1300]))  # long enough to prune
+        self._judge()
+        if random.random() < 0.3:
+            self._run_once(people)
+
+    def crash(self):
+        if self.group.members:
+            self.group.crash(self.random.choice(self.group.members))
+
+    def restart(self, worker=None):
+        members = self.group.members
+        if members and self.group.leave(worker or self.random.choice(members)):
+            self.group.join()
+
+    def rebalance(self):
+        self.group.rebalance()
+
+    def outage(self):
+        self._take_down("kafka", "callers")
+
+    def callers_outage(self):
+        self._take_down("callers")
+
+    def database_outage(self):
+        self._take_down("database")
+
+    def service_outage(self):
+        handler = self.random.choice(self.handlers)
+        handler.down_until = self.scheduler.now + self.random.uniform(5, 40)
+
+    def rename(self):
+        """Workers are deployed first, and then new callers run beside the old."""
+        if self.deploying:
+            return
+        self.deploying, old = True, list(self.group.members)
+        for worker in old:
+            self.restart(worker)
+        self.scheduler.wait_while(lambda: any(worker.alive for worker in old))
+        self.scheduler.wait_while(lambda: not any(w.alive for w in self.group.members))
+        self.renamed = True
+        self.callers.append(self.new_app(self._publisher_of_callers, outbox=True, renamed=True))
+
+    def our_own_bug(self):
+        self._bugs += 1
+
+    def strike(self):
+        """Called inside the router."""
+        if self._bugs:
+            self._bugs -= 1
+            raise RuntimeError("a bug of our own")
+
+    def _take_down(self, *parts):
+        for change, pause in (1, self.random.uniform(1, 25)), (-1, 0):
+            for part in parts:
+                self._down[part] += change
+            self._publisher_of_callers.down = self._down["callers"] > 0
+            self.publisher_of_workers.down = self.kafka_down
+            self.scheduler.sleep(pause)
+
+    def _relay(self):
+        def send(writes):
+            self.cluster.append(writes)
+            return [True] * len(writes)
+
+        while True:
+            self.scheduler.sleep(self.random.uniform(0.1, 5))
+            if self._when_relayed and not self._publisher_of_callers.down:
+                self.scheduler.sleep(self.random.choice([0, 3]))  # so direct writes overtake it
+                if not self.kafka_down:
+                    relay_some(self.database, self.settings, send, self.scheduler.now)
+                    while self._when_relayed:
+                        self._when_relayed.pop()(self.scheduler.now)
+
+    def _sink(self):
+        while True:
+            self.scheduler.sleep(25)
+            self._sink_some()
+
+    def _sink_some(self):
+        """It may read some history a second time."""
+        for name in self.cluster.partitions(self.settings.topics.history):
+            log = self.cluster.logs[name]
+            if len(log) > self._sunk[name]:
+                records = log[max(self._sunk[name] - self.random.choice([0, 5]), 0) :]
+                self._sunk[name] = len(log)
+                for again in True, False:
+                    events = [
+                        decode(r.value()) for r in records if (AGAIN in headers_in(r)) == again
+                    ]
+                    apply(self.database, "simulation", events)
+                if self._retention:
+                    prune_some(self.database, "simulation", self.scheduler.now - self._retention)
+
+    def _is_settled(self):
+        names = self.cluster.work_partitions()
+        commits, ends = self.cluster.commits("workers", names), self.cluster.ends(names)
+        return not self._when_relayed and all(commits[n].offset == ends[n] for n in names)
+
+    def _judge(self):
+        self._sink_some()
+        events = [decode(r.value()) for r in read_topic(self.cluster, self.settings.topics.history)]
+        self.random.shuffle(events)
+        names = tables.tasks.columns.keys()
+        rows = [dict(zip(names, row, strict=True)) for row in task_rows("", events)]
+        ends = {
+            r["task_id"]: (r["status"], r["reason"] or "", r["updated_at"].timestamp())
+            for r in rows
+        }
+        attempts = defaultdict(set)
+        for _, task_id, _, number, *_ in attempt_rows("", events):
+            attempts[task_id].add(number)
+        self.model.check(ends, attempts)
+        with self.database.connect() as connection:
+            stored = dict(connection.execute(select(tables.tasks.c["task_id", "status"])).all())
+        for task_id, (status, *_) in ends.items():
+            finished = self._retention and status != "dead"
+            allowed = (status, None, "cancelled", "merged") if finished else (status,)
+            require(stored.get(task_id) in allowed, "history is true", stored.get(task_id), status)
+        for worker in self.group.members:
+            require(not worker.engine.queues.open_breakers(), "breakers close")
+
+    def _run_once(self, people):
+        """As `worker --once`, with no other worker."""
+        clock, first = self.scheduler, len(self.model.tasks)
+
+        def run():
+            for worker in list(self.group.members):
+                self.group.leave(worker)
+            people.burst()
+            clock.sleep(0.1)
+            engine = self.group.join(due_by=clock.now).engine
+            clock.sleep(1)
+            clock.wait_while(lambda: not engine.all_due_done())
+            done.append(engine.stop())
+
+        done = []
+        clock.spawn(run)
+        for _ in range(30):
+            clock.run_until(clock.now + 10 * (not done))
+        for task in self.model.tasks[first:]:
+            excused = {"unique", "deadline"} & task.handler.options.keys()
+            require(done and (task.runs or excused), "once runs all that is due", task)
+
+
+def simulate(seed):
+    """Raises `Violation` if a promise is broken."""
+    ids, complete = Random(seed), RealHandler.complete
+
+    def buggy(handler, task):
+        if getattr(getcurrent(), "host", None):
+            world.strike()
+        complete(handler, task)
+
+    with ExitStack() as stack:
+        logging.disable(logging.CRITICAL)
+        stack.callback(logging.disable, logging.NOTSET)
+        stack.enter_context(patch("uuid_utils.uuid7", lambda: UUID(int=ids.getrandbits(128))))
+        stack.enter_context(patch.object(RealHandler, "complete", buggy))
+        # So that a few tasks fill a queue.
+        stack.enter_context(patch("kafka_retry.worker.engine.queues._QUEUED_TASKS", 5))
+        world = World(seed, stack)
+        with closing(world.scheduler):  # before its apps are given back their real publishers
+            world.run()
+    return world

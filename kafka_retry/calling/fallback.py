@@ -62,7 +62,7 @@ class Fallback:
         return self._engine.get()
 
     def _probe(self, publisher: Publisher) -> None:
-        with suppress(Unavailable):
+        with suppress(Exception):  # the next call to find Kafka down starts another
             publisher.partitions(self._settings.topics.inbox, time.monotonic() + _PROBE_INTERVAL)
             self._down = False
 

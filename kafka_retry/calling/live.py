@@ -44,10 +44,14 @@ class LiveSettings:
     def configure(self, settings: Settings) -> None:
         for handler in self._handlers.values():
             copy(handler).configure(settings)  # so that nothing changes if one is refused
+        was_following = self._follower.is_made()
         self.close()
-        self.control = Control()
+        if _place_of(settings) != _place_of(self._settings) or not settings.follow_control:
+            self.control = Control()
         self._settings, self._following = settings, settings.enabled and settings.follow_control
         self.refresh()
+        if was_following:
+            self.start()
 
     def apply(self, changes: Iterable[Change]) -> None:
         if settings := [change for change in changes if change[0][0] == CONFIG]:
@@ -63,3 +67,7 @@ class LiveSettings:
 
     def _follow(self) -> Follower:
         return Follower(self._settings, "callers", self.apply)
+
+
+def _place_of(settings: Settings) -> tuple[str, str]:
+    return settings.bootstrap_servers, settings.topics.control

@@ -62,6 +62,9 @@ class Frame(Run):
         repeat = next(self._inner_calls.setdefault(first, count()))
         return derived_id(first, repeat) if repeat else first
 
+    def outermost(self) -> "Frame":
+        return self._outer.outermost() if isinstance(self._outer, Frame) else self
+
     def open_span(self, parent: dict[str, str] | None = None) -> None:
         if tracing.is_on():
             self._span = tracing.Span(self, parent)

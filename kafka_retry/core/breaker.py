@@ -7,6 +7,8 @@ _FEWEST_TO_OPEN = 10
 _OPENS_AT = 0.9  # the share of recent attempts that failed
 _SLOWEST, _FIRST, _CLOSES_AT = 0.1, 1.0, 500.0  # attempts a second
 _GROWTH = 1.25
+# With no attempt for this long it closes, since only attempts could close it otherwise.
+_IDLE_AFTER_SUCCESS, _IDLE_AFTER_FAILURE = 30.0, 300.0
 
 
 class Breaker:
@@ -15,12 +17,19 @@ class Breaker:
     def __init__(self) -> None:
         self.rate: float | None = None  # none while it is closed
         self._failed: deque[bool] = deque(maxlen=_WINDOW)
+        self._idle_at = 0.0
 
     @property
     def remembers_trouble(self) -> bool:
         return self.rate is not None or any(self._failed)
 
-    def record(self, failed: bool) -> None:
+    def close_if_idle(self, now: float) -> None:
+        if self.rate is not None and now >= self._idle_at:
+            self.rate = None
+            self._failed.clear()
+
+    def record(self, failed: bool, now: float) -> None:
+        self._idle_at = now + (_IDLE_AFTER_FAILURE if failed else _IDLE_AFTER_SUCCESS)
         self._failed.append(failed)
         seen = len(self._failed)
         down = failed and seen >= _FEWEST_TO_OPEN and sum(self._failed) >= _OPENS_AT * seen

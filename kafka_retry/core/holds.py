@@ -8,6 +8,7 @@ UNFIT: Final = "unfit"
 PAUSED: Final = "paused"
 RATE_LIMITED: Final = "rate"
 BROKEN: Final = "breaker"
+OUR_FAULT: Final = "error"
 DEFERRED: Final = "deferred"  # for the key table, a lease or the schema registry
 
 # How long a task that this worker's code cannot run waits for a deploy that can.

@@ -21,6 +21,7 @@ from kafka_retry.settings import Settings
 C = TypeVar("C")
 
 REQUEST_TIMEOUT = 10.0
+_TOKEN_RETRY = 3.0
 DENIED = KafkaError.GROUP_AUTHORIZATION_FAILED, KafkaError.TOPIC_AUTHORIZATION_FAILED
 MISSING_TOPIC = KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC
 
@@ -142,6 +143,27 @@ def _await_connection(client: AdminClient, trouble: Trouble, deadline: float) ->
             wait *= 2
 
 
+class _Tokens:
+    """A client's `oauth_cb`, which never raises.
+
+    The client would raise its error from whichever call is polling, and lose what that had read.
+    So after a failure it is given the last token again, briefly, and soon asks for another.
+    """
+
+    def __init__(self, callback: Callable[[str], Any]) -> None:
+        self._callback = callback
+        self._last: Any = "none", 0.0
+        self._log = Throttled()
+
+    def __call__(self, config: str) -> Any:
+        try:
+            self._last = self._callback(config)
+        except (Exception, SystemExit) as error:
+            self._log.warning("oauth_callback raised %s: %s", type(error).__name__, error)
+            return self._last[0], time.time() + _TOKEN_RETRY, *self._last[2:]
+        return self._last
+
+
 def _client(kind: Callable[[dict[str, Any]], C], settings: Settings, more: dict[str, Any]) -> C:
     common = {
         "bootstrap.servers": settings.bootstrap_servers,
@@ -153,7 +175,7 @@ def _client(kind: Callable[[dict[str, Any]], C], settings: Settings, more: dict[
         "log_level": 7 if "debug" in more else 2,  # error_cb has the rest, without repeats
     }
     if settings.oauth_callback:
-        common["oauth_cb"] = settings.oauth_callback
+        common["oauth_cb"] = _Tokens(settings.oauth_callback)
     try:
         make = partial(kind, common | more)
         return cast(C, GreenClient(make, run)) if (run := real_threads()) else make()

@@ -19,10 +19,16 @@ class Throttled:
         self._quiet_until: dict[str, float] = {}
 
     def warning(self, message: str, *args: object) -> None:
+        self._say(logging.WARNING, message, *args)
+
+    def error(self, message: str, *args: object) -> None:
+        self._say(logging.ERROR, message, *args)
+
+    def _say(self, level: int, message: str, *args: object) -> None:
         now = time.monotonic()
         if now >= self._quiet_until.get(message, now):
             self._quiet_until[message] = now + self._interval
-            log.warning(message, *args)
+            log.log(level, message, *args)
 
 
 class _Formatter(logging.Formatter):

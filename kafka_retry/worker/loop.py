@@ -114,8 +114,10 @@ class Worker:
             engine.obey(changes, time.time())
             is_new_group = not control.check_group(engine.control, settings)
             on_fresh = self._orders.put if self._claims else None
-            follower = control.Follower(settings, "workers", self._orders.put, offset, on_fresh)
-            stack.callback(follower.close)
+            self._follower = control.Follower(
+                settings, "workers", self._orders.put, offset, on_fresh
+            )
+            stack.callback(self._follower.close)
             self._maintenance = Maintenance(cluster, engine, configs, self._claims)
             stack.callback(self._maintenance.close)
             self._producer = WorkerProducer(settings, engine, self._maintenance.topic_is_missing)
@@ -165,6 +167,7 @@ class Worker:
             self._maintenance.share_rates()
         glance = min(max((tick - self._stirred_at) / 20, _SHORTEST_GLANCE), _LONGEST_GLANCE)
         self._pump(min(wait, glance))
+        self._follower.check()
         engine.recover(now)
         consumer.commit()
         self._maintenance.offer(in_a_hurry=self._once)

@@ -29,6 +29,16 @@ def token(_):
     parts = {"alg": "none"}, {"sub": "oauth-caller", "iat": now, "exp": now + 600}
     encoded = (base64.urlsafe_b64encode(json.dumps(p).encode()).decode().rstrip("=") for p in parts)
     return ".".join(encoded) + ".", now + 600
+
+calls = 0
+
+def flaky(config):
+    # Short-lived tokens, and every third fetch fails once the worker is under way.
+    global calls
+    calls += 1
+    if calls > 8 and calls % 3 == 0:
+        raise ConnectionError("the identity provider is down")
+    return token(config)[0], time.time() + 2
 """
 
 
@@ -180,6 +190,13 @@ def test_client_certificates_and_oauth_tokens(live):
     oauth = over_tls(live, "SASL_SSL", sasl_mechanism="OAUTHBEARER")
     live.cli("submit", "flaky", oauth_callback="tokens:token", **oauth)
     assert live.writes(live.topics.inbox) == 2
+
+    grant(live, "worker", "oauth-caller")
+    worker = live.worker(oauth_callback="tokens:flaky", **oauth).joined()
+    until(lambda: worker.log.count("the identity provider is down") >= 3)
+    task_id = live.app.send("flaky", {"item": 1}, delay="3s")
+    live.app.cancel("flaky", 1)
+    until(lambda: live.history(task_id)[-1]["kind"] == "cancelled")
 
 
 def test_terraform_and_strimzi_say_the_same_as_the_plain_lists(live):

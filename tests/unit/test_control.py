@@ -179,3 +179,31 @@ def test_a_time_may_name_its_offset_but_may_not_be_ambiguous():
     for text in "01/02/2027", "5", "25:00":
         with pytest.raises(ConfigError, match="is not a time"):
             parse_time(text, NOW)
+
+
+def test_a_breaker_spends_no_probe_on_expired_tasks(app, harness):
+    back_at = harness.now + timedelta(seconds=20)
+
+    @app.retry("h", breaker=True, deadline="10s", rule="1s,1s,1s,1s,1s")
+    def function():
+        if harness.now < back_at:
+            raise ConnectionError
+
+    for _ in range(300):
+        function.submit()
+    harness.advance("20s")
+    assert statuses(harness) == {"dead": 300}
+    for _ in range(80):
+        function.submit()
+        harness.advance("1s")
+    assert statuses(harness)["succeeded"] >= 70
+
+
+def test_a_fault_in_the_workers_own_code_holds_the_task(app, harness, monkeypatch, caplog):
+    task_id = app.retry("h")(lambda: None).submit()
+    with monkeypatch.context() as patch:
+        patch.setattr("kafka_retry.worker.engine.queues.Queues.find", lambda *_: 1 / 0)
+        harness.advance("2h")
+    assert "ZeroDivisionError" in caplog.text and statuses(harness) == {"waiting": 1}
+    harness.advance("5m")
+    assert harness.task(task_id).outcomes == ["succeeded"]

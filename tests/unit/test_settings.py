@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from kafka_retry import ConfigError, RetryApp
-from kafka_retry.settings import load_settings
+from kafka_retry.settings import SettingArguments, Settings, load_settings
 
 FILE = """
 namespace = "billing"
@@ -86,3 +86,7 @@ def test_the_variables_of_any_kubernetes_service_are_ignored(monkeypatch, servic
     for name, value in injected.items():
         monkeypatch.setenv(f"KAFKA_RETRY_{service}{name}", value)
     assert RetryApp("a").settings.model_dump() == clean.model_dump()
+
+
+def test_every_setting_is_a_typed_argument():
+    assert {"namespace", *SettingArguments.__annotations__} == set(Settings.model_fields)

@@ -39,6 +39,7 @@ async def main() -> None:
     charge("one", Decimal(1))  # type: ignore[arg-type]
     assert_type(Service().method(1), bool)
     Service().method.submit("1")  # type: ignore[arg-type]
+    RetryApp("billing", timeout=5)  # type: ignore[arg-type]
     app.listen("birth")  # type: ignore[arg-type]
     charge.submit(1)  # type: ignore[call-arg]
     app.retry("typo", rul="1s")  # type: ignore[call-overload]

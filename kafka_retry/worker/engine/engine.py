@@ -23,7 +23,7 @@ from kafka_retry.wire.entries import Change
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import Record
 from kafka_retry.worker.engine.intake import Intake
-from kafka_retry.worker.engine.job import Job, Result
+from kafka_retry.worker.engine.job import Job, PastDeadline, Result
 from kafka_retry.worker.engine.leases import Leases
 from kafka_retry.worker.engine.outbound import Outbound
 from kafka_retry.worker.engine.outcomes import Outcomes
@@ -184,9 +184,16 @@ class Engine:
 
     def _shorten(self, queue: TaskQueue, now: float) -> None:
         """Hold the jobs that have waited too long, or that a pause or rate has no room for."""
-        patient = self._due_by < inf
-        stale = now - (queue.handler.in_force.policy.timeout if patient else _LONGEST_QUEUE)
-        if queue.is_too_long or any(job.queued_at <= stale for job in queue.first(1)):
+        if not (first := queue.first(1)):
+            return
+        if first[0].deadline < now:  # or it would use up a start that a rate or breaker allows
+            for job in self.queues.withdraw(queue, lambda job: job.deadline < now):
+                self.outcomes.not_attempted(queue.handler, job, PastDeadline(), now)
+        stale = now - _LONGEST_QUEUE
+        if self._due_by < inf:  # which waits for as long as the queue moves
+            stuck_since = now - queue.handler.in_force.policy.timeout
+            stale = stuck_since if max(queue.last_start, queue.opens_at) < stuck_since else -inf
+        if queue.is_too_long or first[0].queued_at <= stale:
             unwanted = partial(self._is_stale, stale + 1)
             for job in self.queues.withdraw(queue, unwanted, queue.longest):
                 self.outcomes.hold(queue.handler, job, queue.cause, now)

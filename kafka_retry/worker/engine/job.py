@@ -1,8 +1,11 @@
 """A record on its way through the worker, and how its attempt can end."""
 
+from math import inf
+
 from kafka_retry.core.decide import Outcome
 from kafka_retry.core.event import Event
 from kafka_retry.wire.headers import Headers
+from kafka_retry.wire.records import Write
 from kafka_retry.worker.engine.partition import Partition
 
 JOB_OVERHEAD = 1000  # bytes of the objects around a record
@@ -20,15 +23,17 @@ class Deferred(NotAttempted):
     """Something that the attempt needs is out of reach for now."""
 
 
-Result = Outcome | Exception  # which is `NotAttempted`, `Unfit`, or a fault of our own
+Result = Outcome | BaseException  # which is `NotAttempted`, `Unfit`, or a fault of our own
 
 
 class Job:
     """It stays bytes until it is about to run."""
 
     __slots__ = (
+        "afterwards",
         "appended_at",
         "cleared",
+        "deadline",
         "event",
         "expired",
         "headers",
@@ -67,6 +72,7 @@ class Job:
         self.appended_at = appended_at  # by the broker's clock
         self.wake_at = wake_at  # the due time, or the end of a hold
         self.queued_at = self.started_at = 0.0
+        self.deadline = inf  # after which its task is dead
         self.cleared = False  # by the poison detector, to start while that is looking
         self.may_have_run = False
         self.leased = False  # so its lease, not its outcome, carries its task on
@@ -74,3 +80,4 @@ class Job:
         self.expired = False  # it ran past its timeout
         self.written_off = False  # it is still running, but its task has gone on without it
         self.unacknowledged = 0  # writes that follow from it
+        self.afterwards: Write | None = None  # to send once those are acknowledged

@@ -72,7 +72,11 @@ class Outbound:
         job.unacknowledged -= 1
         if not job.unacknowledged:
             self.unacknowledged_bytes -= job.size
-            self.settle(job)
+            last, job.afterwards = job.afterwards, None
+            if last:
+                self.send(job, (last,))
+            else:
+                self.settle(job)
 
     def settle(self, job: Job) -> None:
         job.partition.offsets.settle(job.offset)

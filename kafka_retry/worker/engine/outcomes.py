@@ -1,17 +1,21 @@
 """The ways in which a job leaves the worker: attempted, cancelled, buried, or back to a tier."""
 
+import traceback
 from random import Random
 
-from kafka_retry.core.control import Control, Entry
+from kafka_retry.core.control import SUPERSEDE, Control, Entry
 from kafka_retry.core.decide import Outcome, bury, decide
 from kafka_retry.core.event import FAILED, SUCCEEDED, TIMED_OUT, Event
-from kafka_retry.core.holds import DEFERRED, UNFIT, UNFIT_GRACE, hold_for
+from kafka_retry.core.holds import DEFERRED, OUR_FAULT, UNFIT, UNFIT_GRACE, hold_for
+from kafka_retry.handlers.arguments import Unfit
+from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.observe.logs import Throttled
 from kafka_retry.observe.metrics import HandlerMetrics
 from kafka_retry.settings import Settings
 from kafka_retry.wire import headers
 from kafka_retry.wire.codec import encode
+from kafka_retry.wire.entries import put
 from kafka_retry.wire.headers import read_time, write_time
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import cancellation, history_write, hold_note, merging
@@ -42,7 +46,7 @@ class Outcomes:
     ) -> None:
         self.attempts += 1
         if queue.breaker:
-            queue.record_attempt(outcome.name in (FAILED, TIMED_OUT))
+            queue.record_attempt(outcome.name in (FAILED, TIMED_OUT), now)
         handler = queue.handler
         event = decide(job.event, outcome, handler.in_force.policy, ended_at or now)
         if self._control.has_markers and outcome.name != SUCCEEDED and self.is_marked(event):
@@ -52,7 +56,7 @@ class Outcomes:
             handler.report(event)
             self._outbound.record(job, event, now)
 
-    def not_attempted(self, handler: Handler, job: Job, why: Exception, now: float) -> None:
+    def not_attempted(self, handler: Handler, job: Job, why: BaseException, now: float) -> None:
         match why:
             case PastDeadline():
                 self.bury(job, "its deadline has passed", now)
@@ -62,8 +66,17 @@ class Outcomes:
                 self.wait_until_due(job, now)
             case Merged(holder):
                 self._outbound.note(job, *merging(job.event, holder, now))
-            case _:
+            case Unfit():
                 self.hold_unfit(job, str(why), now)
+            case _:
+                self.log_our_fault(job, why)
+                self.hold(handler, job, OUR_FAULT, now)
+
+    def log_our_fault(self, job: Job, error: BaseException) -> None:
+        """Without the error's text, which may quote a secret."""
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        place = f"{job.partition} at {job.offset}"
+        self._log.error("%s is kept, since it raised %s:\n%s", place, type(error).__name__, frames)
 
     def wait_until_due(self, job: Job, now: float) -> None:
         job.headers |= headers.headers_of(job.event)
@@ -87,6 +100,13 @@ class Outcomes:
         (handler.report if handler else self._unknown.record)(event)
         self._outbound.record(job, event, now)
 
+    def bury_poison(self, job: Job, now: float) -> None:
+        """Each death may have left a lease or a copy behind, which a marker then stops."""
+        task = job.event
+        key = SUPERSEDE, task["task_id"]
+        job.afterwards = put(self._topics, key, task["generation"], host())
+        self.bury(job, "it killed the worker's process, again and again", now)
+
     def hold_unfit(self, job: Job, reason: str, now: float) -> None:
         """In a rolling deploy another worker, or this one's successor, may have the code."""
         since = read_time(job.headers, headers.HELD_SINCE) or now
@@ -109,7 +129,8 @@ class Outcomes:
         self, handler: Handler | None, job: Job, cause: str, since: float, now: float
     ) -> None:
         (handler.metrics if handler else self._unknown).count_hold(cause)
-        job.wake_at = now + hold_for(cause, now - since, self._random.random())
+        wake_at = now + hold_for(cause, now - since, self._random.random())
+        job.wake_at = min(wake_at, job.deadline + 0.001) if job.deadline > now else wake_at
         job.headers[headers.WAKE_AT] = write_time(job.wake_at)
         self._outbound.forward(job, now)
 

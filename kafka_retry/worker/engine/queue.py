@@ -37,12 +37,15 @@ class TaskQueue:
         self.paused = False
         self.rate = inf  # the lower of the limit and the breaker's
         self._rate_limit = inf  # this worker's part of the group's
-        self._only_cleared = False
+        self._only_cleared = self._patient = False
         self._lanes = lanes
-        self._started_at = -inf
+        self.last_start = 0.0
+        self._paced_from = -inf  # the last start, or the time that the rate had set for it
         self._lock = threading.Lock()
 
-    def tune(self, paused: bool, rate_share: float, only_cleared: bool) -> None:
+    def tune(self, paused: bool, rate_share: float, only_cleared: bool, patient: bool) -> None:
+        """A `patient` queue lets its tasks wait here for the rate, instead of on hold."""
+        self._patient = patient
         in_force = self.handler.in_force
         self.quotas[-1].slots = in_force.concurrency * _LANES_AT_FULL_CONCURRENCY
         self.quota.slots = in_force.concurrency
@@ -50,20 +53,29 @@ class TaskQueue:
         self._rate_limit = in_force.rate * rate_share
         self._set_rate()
 
-    def record_attempt(self, failed: bool) -> None:
+    def record_attempt(self, failed: bool, now: float) -> None:
         if self.breaker:
-            self.breaker.record(failed)
+            self.breaker.record(failed, now)
+            self._set_rate()
+
+    def rest(self, now: float) -> None:
+        """It has no job queued or running."""
+        if self.breaker:
+            self.breaker.close_if_idle(now)
             self._set_rate()
 
     @property
     def opens_at(self) -> float:
         """When the rate allows the next start."""
-        return self._started_at + 1 / self.rate
+        return self._paced_from + 1 / self.rate
 
     @property
     def longest(self) -> float:
         """How many jobs may wait here, as far as a pause or a rate is concerned."""
-        return 0 if self.paused else max(self.rate * _RATE_HORIZON, 1)
+        if self.paused:
+            return 0
+        waits_here = self._patient and self.cause == RATE_LIMITED
+        return inf if waits_here else max(self.rate * _RATE_HORIZON, 1)
 
     @property
     def is_too_long(self) -> bool:
@@ -105,11 +117,11 @@ class TaskQueue:
             if not self.can_start(now):
                 return None
             job = self.ready.popleft()
-            job.started_at = now
+            job.started_at = self.last_start = now
             self.running[job] = None
             if self.rate < inf:
                 on_time = now - self.opens_at < _RATE_SLACK
-                self._started_at = self.opens_at if on_time else now
+                self._paced_from = self.opens_at if on_time else now
         if self._lanes:
             self._lanes.running.add(job)
         return job
@@ -129,6 +141,12 @@ class TaskQueue:
                 self.ready.remove(job)
                 self.ready.appendleft(job)
         return found
+
+    def put_last(self, jobs: list[Job]) -> None:
+        with self._lock:
+            for job in filter(self.ready.__contains__, jobs):
+                self.ready.remove(job)
+                self.ready.append(job)
 
     def withdraw(self, unwanted: Callable[[Job], bool], keep: float = inf) -> list[Job]:
         """Take back jobs that have not started: the unwanted, and all after the first `keep`."""

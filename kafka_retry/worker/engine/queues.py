@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from math import inf
 
 from kafka_retry.core.control import Control
@@ -51,7 +52,7 @@ class Queues:
     def reconfigure(self) -> None:
         """After a change of handlers or of live settings."""
         for name, declared in list(self._declared.items()):
-            handler = self._handlers.get(name) or declared
+            handler = self._handlers.get(name) or copy(declared)  # which `configure` cannot reach
             handler.configure(self._settings, self._control.overrides(name))
             self._handlers |= dict.fromkeys(handler.names, handler)
         self.retune()
@@ -101,6 +102,8 @@ class Queues:
     def forget_idle(self, now: float) -> None:
         """Idle queues are dropped. Those whose breaker has seen failures are kept, up to 10,000."""
         idle = [queue for queue in self if queue not in self.active and queue.opens_at <= now]
+        for queue in idle:
+            queue.rest(now)
         troubled = [queue for queue in idle if queue.breaker and queue.breaker.remembers_trouble]
         for queue in set(idle).difference(troubled[-_IDLE_LANES_KEPT:]):
             del self._queues[queue.handler.name, queue.lane]
@@ -133,4 +136,4 @@ class Queues:
 
     def _tune(self, queue: TaskQueue) -> None:
         paused = self._control.is_paused(queue.handler.names, queue.lane)
-        queue.tune(paused, self._rate_share, self._only_cleared)
+        queue.tune(paused, self._rate_share, self._only_cleared, self._patient)

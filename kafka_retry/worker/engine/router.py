@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import inf
 
 from kafka_retry.core.control import Control, Entry
-from kafka_retry.core.decide import Policy, decide
+from kafka_retry.core.decide import Policy, deadline_of, decide
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import (
     CALLER,
@@ -19,7 +19,7 @@ from kafka_retry.core.event import (
     SUBMITTED,
     Event,
 )
-from kafka_retry.core.holds import DEFERRED
+from kafka_retry.core.holds import DEFERRED, OUR_FAULT
 from kafka_retry.core.leases import outcome_in
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers.handler import Handler
@@ -31,7 +31,7 @@ from kafka_retry.wire.headers import read_text
 from kafka_retry.wire.ids import derived_id
 from kafka_retry.wire.records import Write, cancellation, read_task, wrap_junk
 from kafka_retry.worker.engine.intake import Intake
-from kafka_retry.worker.engine.job import JOB_OVERHEAD, Job
+from kafka_retry.worker.engine.job import JOB_OVERHEAD, Job, PastDeadline
 from kafka_retry.worker.engine.leases import Leases
 from kafka_retry.worker.engine.outbound import Outbound
 from kafka_retry.worker.engine.outcomes import Outcomes
@@ -40,6 +40,7 @@ from kafka_retry.worker.recovery.poison import PoisonDetector
 
 _LARGEST_JOB = MAX_EVENT_BYTES + JOB_OVERHEAD  # a larger one might not fit its next topic
 _REGISTRY_PAUSE = 0.5
+_FAULT_PAUSE = 5.0
 
 
 @dataclass
@@ -64,18 +65,39 @@ class Router:
             if now < self._crowded_until and self._hold_undecoded(job, now):
                 return
         try:
-            if job.size > _LARGEST_JOB:
-                raise Undecodable(f"it is larger than {MAX_EVENT_BYTES:,} bytes")
-            job.event = read_task(job.value, job.headers, job.appended_at, self._unframe)
-            self._route(job, job.event, now)
+            job.event = self._decode(job)
         except Undecodable as error:
             self._reject(job, error, now)
-        except Exception as error:  # no record may stop a worker, and then each of its heirs
-            self._reject(job, Undecodable(f"reading it raised {type(error).__name__}"), now)
+            return
+        try:
+            self._route(job, job.event, now)
+        except Exception as error:  # the record is sound, and must not stop worker after worker
+            self._outcomes.log_our_fault(job, error)
+            if job.partition.kind.has_leases:
+                self._read_again(job, now + _FAULT_PAUSE)
+            else:
+                self._outcomes.hold(None, job, OUR_FAULT, now)
+
+    def _decode(self, job: Job) -> Event:
+        if job.size > _LARGEST_JOB:
+            raise Undecodable(f"it is larger than {MAX_EVENT_BYTES:,} bytes")
+        try:
+            return read_task(job.value, job.headers, job.appended_at, self._unframe)
+        except Undecodable:
+            raise
+        except Exception as error:
+            raise Undecodable(f"reading it raised {type(error).__name__}") from None
+
+    def _read_again(self, job: Job, at: float) -> None:
+        """Instead of a hold, since a lease or a result must keep its partition and its order."""
+        self._intake.release([job])
+        self._intake.pause(job.partition, at)
 
     def _hold_undecoded(self, job: Job, now: float) -> bool:
         handler = self._queues.handler(read_text(job.headers, headers.HANDLER))
-        if not handler or (handler.has_lanes and headers.LANE not in job.headers):
+        if not handler or handler.in_force.policy.deadline:
+            return False
+        if handler.has_lanes and headers.LANE not in job.headers:
             return False
         lane = read_text(job.headers, headers.LANE)
         if cause := self._queues.find(handler, lane).refusal(now):
@@ -100,7 +122,7 @@ class Router:
         elif task["kind"] == FAILED:
             self._apply_rule(handler, job, task, now)
         elif self._poison.is_looking and self._poison.is_guilty(job):
-            self._outcomes.bury(job, "it killed the worker's process, again and again", now)
+            self._outcomes.bury_poison(job, now)
         else:
             self._queue(handler, job, task, now)
 
@@ -114,8 +136,11 @@ class Router:
             ended_at = min(job.appended_at + 0.001 - self._intake.skew, now)
             try:
                 self._end_lease(lease, event, ended_at, now)
-            except Exception as error:  # such as a rule from a later version
-                self._outcomes.bury(lease, f"its result raised {type(error).__name__}", now)
+            except ConfigError as error:  # its rule is from a later version
+                self._outcomes.bury(lease, str(error), now)
+            except Exception:
+                self._intake.release([lease])
+                raise
 
     def _end_lease(self, lease: Job, result: Event, ended_at: float, now: float) -> None:
         task = lease.event
@@ -159,6 +184,10 @@ class Router:
 
     def _queue(self, handler: Handler, job: Job, task: Event, now: float) -> None:
         task["due_at"] = task["due_at"] or min(task["created_at"] - self._intake.skew, now)
+        job.deadline = deadline_of(task, handler.in_force.policy) or inf
+        if job.deadline < now:
+            self._outcomes.not_attempted(handler, job, PastDeadline(), now)
+            return
         if handler.has_lanes and not task["lane"]:
             handler.complete(task)
         queue = self._queues.find(handler, task["lane"])
@@ -178,8 +207,7 @@ class Router:
         origin = f"{partition.topic}/{partition.number}/{job.offset}"
         job.event = wrap_junk(Write(partition.topic, job.value, job.key, job.headers), origin, now)
         if isinstance(error, Unresolved) and partition.kind.has_leases:
-            self._intake.release([job])  # a lease or result must keep its partition and order
-            self._intake.pause(partition, now + _REGISTRY_PAUSE)
+            self._read_again(job, now + _REGISTRY_PAUSE)
         elif isinstance(error, Unresolved):
             self._outcomes.hold(None, job, DEFERRED, now)
         elif not isinstance(error, UnknownSchema):

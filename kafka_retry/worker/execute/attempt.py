@@ -8,7 +8,7 @@ from kafka_retry.calling.nesting import Failure, Frame, store
 from kafka_retry.calling.records import RAW_IS_RECORD, record_of
 from kafka_retry.calling.sender import Sender, off_loop
 from kafka_retry.core.attempt import running
-from kafka_retry.core.decide import Outcome, deadline_of, decide
+from kafka_retry.core.decide import Outcome, decide
 from kafka_retry.core.errors import ConfigError, NotScheduled, Unavailable
 from kafka_retry.core.event import FAILED, NOT_RETRYABLE, POSITIONS, SUCCEEDED, Event
 from kafka_retry.core.rules import parse_rule
@@ -46,7 +46,7 @@ class _Retry(Frame):
         super().__init__(task["task_id"], handler.name, task["attempt"] + 1, repeats, task["key"])
         self._declared, self._job = handler, job
         self.unfit: Unfit | None = None
-        if 0 < deadline_of(task, handler.in_force.policy) < job.started_at:
+        if job.deadline < job.started_at:
             raise PastDeadline
         values = handler.restore(task)
         if RAW_IS_RECORD in task["extra"] and "record" in values:

@@ -6,7 +6,6 @@ from collections import Counter
 from contextvars import Context
 from queue import Empty, SimpleQueue
 
-from kafka_retry.handlers.arguments import Unfit
 from kafka_retry.observe.logs import Throttled
 from kafka_retry.worker.engine.queue import TaskQueue
 from kafka_retry.worker.execute.attempt import Services, attempt
@@ -62,8 +61,8 @@ class Threads:
                     self.wake(queue)
                 try:
                     result = Context().run(attempt, queue.handler, job, self._services)
-                except Exception as error:
-                    result = Unfit(f"attempting it raised {type(error).__name__}")
+                except BaseException as error:  # in our own code; the slot must still come free
+                    result = error
                 self._done.put(queue, job, result)
             with self._lock:
                 self._draining[queue] -= 1

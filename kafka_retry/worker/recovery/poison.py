@@ -2,7 +2,8 @@
 
 Each commit says what the next owner should believe if this process dies now. After two deaths
 in a row, a worker names each task in a commit before starting it. Those named at the next death
-are suspects, and are tried one at a time. One that is on trial at two more deaths is guilty.
+are suspects, and are tried one at a time: each runs to its end before the next starts. One that is
+on trial at two more deaths is guilty.
 """
 
 import re
@@ -19,9 +20,9 @@ from kafka_retry.worker.engine.queues import Queues
 
 _DEATHS_TO_LOOK = 2
 _TRIALS_TO_CONVICT = 2
-_SURVIVAL = 30.0  # after which the deaths are forgotten
+_SURVIVAL = 30.0  # deaths are forgotten once all that was queued within this time has ended
 _NAMED_A_QUEUE = 16
-_FIRST_TRIAL = 1.0  # how long others wait for a suspect; four times as long after each death
+_ALONE = 1.0  # how long all other tasks wait for one on trial; four times as long after a death
 _MAX_NOTE = 800
 _NOTE = re.compile(r"[0-9]{1,9}(,[0-9]{1,19}:[0-9]{1,9}:[0-9]{1,9})*")
 
@@ -40,7 +41,8 @@ class PoisonDetector:
         self._suspects: WeakKeyDictionary[Partition, dict[int, Suspicion]] = WeakKeyDictionary()
         self._named: dict[Job, TaskQueue] = {}
         self._on_trial: Job | None = None
-        self._forget_at = 0.0
+        self._convicted: set[tuple[str, int]] = set()  # whose copies a marker will soon stop
+        self._survives_at = self._check_at = 0.0
 
     def inherit(self, partition: Partition, note: str, now: float) -> None:
         """Take in what a partition's last commit says."""
@@ -49,7 +51,7 @@ class PoisonDetector:
         self._deaths[partition] = int(deaths)
         self._suspects[partition] = {offset: Suspicion(*counts) for offset, *counts in entries}
         if int(deaths) or suspects:
-            self._forget_at = now + _SURVIVAL
+            self._survives_at = self._check_at = now + _SURVIVAL
         if not self.is_looking and (int(deaths) >= _DEATHS_TO_LOOK or suspects):
             log.warning("workers keep dying, so tasks start a few at a time to find the cause")
             self._look(True)
@@ -59,7 +61,9 @@ class PoisonDetector:
 
     def is_guilty(self, job: Job) -> bool:
         suspicion = self.suspects(job)
-        return suspicion is not None and suspicion.trials >= _TRIALS_TO_CONVICT
+        if guilty := suspicion is not None and suspicion.trials >= _TRIALS_TO_CONVICT:
+            self._convicted.add(_identity(job))
+        return guilty
 
     def note(self, partition: Partition, leaving: bool) -> str:
         """For a partition's next commit. Unless we are leaving, it counts our own death."""
@@ -77,25 +81,30 @@ class PoisonDetector:
 
     def step(self, now: float) -> None:
         """Name the next jobs to start, or stop looking."""
-        if not self._forget_at:
+        if self._survives_at and now >= self._check_at:
+            self._check_at = now + 1
+            self._forget_if_survived()
+        if not self.is_looking:
             return
         self._named = {job: queue for job, queue in self._named.items() if _unfinished(job)}
         self.awaiting = [job for job in self.awaiting if job in self._named]
-        if self.awaiting or self._trial_goes_on(now):
+        if self._on_trial not in self._named:
+            self._on_trial = None
+        if self.awaiting or self._runs_alone(now):
             return
-        if suspects := self._queued_suspects():
-            if not any(0 < now - job.started_at < _FIRST_TRIAL for job in self._named):
+        suspects, unread = self._waiting_suspects()
+        if unread and now < self._survives_at:  # the one with most against it must go first
+            return
+        if suspects and not self._on_trial:
+            if not any(0 < now - job.started_at < _ALONE for job in self._named):
                 self._try(max(suspects, key=lambda job: (self.suspects(job) or ())[::-1]))
-        elif now >= self._forget_at:
-            self._deaths.clear()
-            self._forget_at = 0.0
-            self._look(False)
-        elif self.is_looking:
+        else:
+            barred = {
+                *map(_identity, [*suspects, *filter(None, [self._on_trial])]),
+                *self._convicted,
+            }
             for queue in self._queues.active:
-                room = _NAMED_A_QUEUE - sum(named is queue for named in self._named.values())
-                waiting = [job for job in queue.first(_NAMED_A_QUEUE) if job not in self._named]
-                for job in islice(waiting, max(room, 0)):
-                    self._name(job, queue)
+                self._name_some(queue, barred)
 
     def committed(self, jobs: list[Job]) -> None:
         """A commit that named these has been acknowledged."""
@@ -103,24 +112,41 @@ class PoisonDetector:
             job.cleared = True
         self.awaiting = [job for job in self.awaiting if not job.cleared]
 
-    def _trial_goes_on(self, now: float) -> bool:
-        if (job := self._on_trial) is None:
+    def _runs_alone(self, now: float) -> bool:
+        if not (job := self._on_trial):
             return False
         deaths = (self.suspects(job) or (1, 0))[0]
-        alone_until = (job.started_at or now) + _FIRST_TRIAL * 4 ** min(deaths - 1, 4)
-        if job in self._named and now < alone_until:
-            return True
-        self._on_trial = None
-        return False
+        return now < (job.started_at or now) + _ALONE * 4.0 ** min(deaths - 1, 4)
 
-    def _queued_suspects(self) -> list[Job]:
-        owned = self._intake.owned()
-        jobs = (p.offsets.taken.get(offset) for p in owned for offset in self._suspects.get(p, ()))
-        return [
-            job
-            for job in jobs
-            if job and job.queued_at and not (job.started_at or job.unacknowledged or job.cleared)
-        ]
+    def _waiting_suspects(self) -> tuple[list[Job], bool]:
+        """Those that are queued, and whether any has yet to be read."""
+        queued, unread = [], False
+        for partition in self._intake.owned():
+            for offset in self._suspects.get(partition, ()):
+                if not (job := partition.offsets.taken.get(offset)):
+                    unread |= partition.offsets.is_open(offset)
+                elif job.queued_at and not (job.started_at or job.unacknowledged or job.cleared):
+                    queued.append(job)
+        return [job for job in queued if _identity(job) not in self._convicted], unread
+
+    def _name_some(self, queue: TaskQueue, barred: set[tuple[str, int]]) -> None:
+        """Suspects, and other copies of their tasks, let the rest pass."""
+        if barred:
+            front = queue.first(_NAMED_A_QUEUE)
+            queue.put_last([j for j in front if _identity(j) in barred and j not in self._named])
+        room = _NAMED_A_QUEUE - sum(named is queue for named in self._named.values())
+        waiting = (job for job in queue.first(_NAMED_A_QUEUE) if job not in self._named)
+        for job in islice([job for job in waiting if _identity(job) not in barred], max(room, 0)):
+            self._name(job, queue)
+
+    def _forget_if_survived(self) -> None:
+        """A task that killed the last owner is among the first to be read, however slow it is."""
+        jobs = (job for p in self._intake.owned() for job in p.offsets.taken.values())
+        if not any(0 < job.queued_at <= self._survives_at or self.suspects(job) for job in jobs):
+            self._deaths.clear()
+            self._convicted.clear()
+            self._named, self.awaiting, self._on_trial, self._survives_at = {}, [], None, 0.0
+            self._look(False)
 
     def _try(self, job: Job) -> None:
         for queue in self._queues.active:
@@ -139,3 +165,7 @@ class PoisonDetector:
 
 def _unfinished(job: Job) -> bool:
     return job.partition.offsets.taken.get(job.offset) is job and not job.unacknowledged
+
+
+def _identity(job: Job) -> tuple[str, int]:
+    return job.event["task_id"], job.event["generation"]

@@ -13,10 +13,11 @@ from kafka_retry.calling.submit import Id, Retrying, Schedule
 from kafka_retry.core.attempt import Attempt
 from kafka_retry.core.durations import Duration
 from kafka_retry.core.errors import ConfigError
-from kafka_retry.core.event import MAX_KEY_LENGTH, Event, clip, new_task
+from kafka_retry.core.event import Event, new_task
 from kafka_retry.handlers.arguments import Unstorable
 from kafka_retry.handlers.extensions import Hook
 from kafka_retry.handlers.handler import Handler
+from kafka_retry.handlers.keys import key_text
 from kafka_retry.handlers.listeners import Happening, Listener, Report
 from kafka_retry.handlers.options import Options, check_name
 from kafka_retry.handlers.providers import Provider, as_context
@@ -189,11 +190,11 @@ class RetryApp:
 
         Raises `Unavailable` if Kafka does not confirm it.
         """
-        self._sender.cancel(name, _cancel_key(name, key), "")
+        self._sender.cancel(name, _cancel_key(name, key))
 
     async def acancel(self, name: str, key: object) -> None:
         """As `cancel`, without blocking the event loop."""
-        await off_loop(self._sender.cancel, name, _cancel_key(name, key), "")
+        await off_loop(self._sender.cancel, name, _cancel_key(name, key))
 
     def resolve(self, token: str, error: BaseException | str | None = None) -> None:
         """Report a late result: success, or with `error` a failure.
@@ -242,7 +243,7 @@ class RetryApp:
             stored = dump_untyped(arguments or {}, self._extensions.codecs)
         except Unstorable as why:
             raise self._sender.refusal(name, str(why)) from None
-        text = "" if key is None else clip(str(key), MAX_KEY_LENGTH)
+        text = key_text(key, stored.secret_texts() if stored.secrets else set())
         task = new_task(
             schedule.task_id(name), name, text, stored.arguments, self._sender.clock.now()
         )
@@ -256,7 +257,7 @@ def _cancel_key(name: str, key: object) -> str:
     check_name(name)
     if key is None or key == "":  # which would cancel all of the handler's tasks
         raise ValueError("cancel needs a key")
-    return clip(str(key), MAX_KEY_LENGTH)
+    return key_text(key)
 
 
 def runtime_of(app: RetryApp) -> Runtime:

@@ -34,6 +34,7 @@ class Call(Frame):
     """`returned` and `raised` give the seconds until a local retry, or `None` if it is over."""
 
     __slots__ = (
+        "_began_at",
         "_captured",
         "_declared",
         "_earlier",
@@ -67,7 +68,7 @@ class Call(Frame):
         self._failure: Failure | None = None
         self._why_not = ""
         self._lease: Lease | None = None
-        self._started_at = sender.clock.now()
+        self._began_at = self._started_at = sender.clock.now()
         if handler.arguments.untried:
             self._warn_if_unstorable()
 
@@ -209,7 +210,7 @@ class Call(Frame):
             self._lease.end(self._success(), began=began)
         if self._declared.unique and (key := self.key):
             try:
-                self._sender.cancel(self.handler, key, "a later call succeeded", began)
+                self._sender.note_success(self.handler, key, self._began_at, began)
             except Unavailable as error:
                 log.error("open tasks of %s, key %r, were not closed: %s", self.handler, key, error)
 

@@ -18,6 +18,8 @@ def decorate(sender: Sender, handler: Handler, suppress: bool) -> Callable[..., 
 
     def plain(args: Args, kwargs: Kwargs, task_id: str | None) -> Any:
         sender.live.start()
+        if handler.unique and (tick := sender.pause_before_unique_call()):
+            sender.clock.sleep(tick)
         call = Call(sender, handler, args, kwargs, task_id)
         if handler.is_leased:
             call.take_lease()
@@ -45,6 +47,8 @@ def decorate(sender: Sender, handler: Handler, suppress: bool) -> Callable[..., 
 
     async def asynchronous(args: Args, kwargs: Kwargs, task_id: str | None) -> Any:
         sender.live.start()
+        if handler.unique and (tick := sender.pause_before_unique_call()):
+            await sender.clock.sleep_async(tick)
         call = Call(sender, handler, args, kwargs, task_id)
         if handler.is_leased:
             await off_loop(call.take_lease)

@@ -20,11 +20,14 @@ _PROBE_INTERVAL = 2.0
 
 
 def outbox_rows(settings: Settings, writes: Sequence[Write], now: float) -> list[dict[str, Any]]:
-    """A task is dated now, not when it is relayed, so that a cancel in between covers it."""
+    """A task is dated now, not when it is relayed, so that a cancel in between covers it.
+
+    Records that need no date have no headers.
+    """
     from kafka_retry.db import outbox
 
     date = {FIRST_APPENDED_AT: write_time(now)}
-    dated = [replace(w, headers=w.headers | date) if w.headers else w for w in writes]
+    dated = [replace(w, headers=w.headers | date) if w.headers is not None else w for w in writes]
     return outbox.rows_for(settings.namespace, dated)
 
 

@@ -66,25 +66,28 @@ class Lease:
         partitions = sender.partitions(topics.leases, began, may_detour)
         partition = crc32(task["task_id"].encode()) % partitions
         value = encode(lease)
-        record = Write(topics.leases, value, partition=partition)
-        self.token = Token(task["task_id"], task["generation"], task["attempt"] + 1, partition)
+        record = Write(topics.leases, value, None, {}, partition)
         self._sender = sender
         history = history_write(lease, value, topics)
-        self._in_outbox = sender.deliver([record], [history], began, may_detour=may_detour)
+        in_outbox = sender.deliver([record], [history], began, may_detour=may_detour)
+        number = task["attempt"] + 1
+        self.token = Token(task["task_id"], task["generation"], number, partition, in_outbox)
 
     def end(self, outcome: Outcome, dropped_because: str = "", began: float | None = None) -> None:
         """The task is safe either way: without a result, it is retried at the lease's deadline."""
         try:
             write = result_write(self._sender, self.token, outcome, dropped_because)
-            self._sender.deliver([write], [], began, detour=self._in_outbox)  # behind its lease
+            self._sender.deliver(
+                [write], [], began, detour=self.token.in_outbox
+            )  # behind its lease
         except Exception as error:
             why = why_not_stored(error)
             log.warning("task %s will be retried at its deadline: %s", self.token.task_id, why)
 
     def end_without_waiting(self, outcome: Outcome) -> bool:
         """False if that cannot be done, and `end` must be called."""
-        if not self._in_outbox:
+        if not self.token.in_outbox:
             with suppress(Unavailable):
                 write = result_write(self._sender, self.token, outcome)
                 self._sender.publisher.publish_later([write], promptly=True)
-        return not self._in_outbox
+        return not self.token.in_outbox

@@ -63,6 +63,7 @@ class LiveSettings:
     def refresh(self, only: Handler | None = None) -> None:
         with self._changing.get():
             for handler in [only] if only else list(self._handlers.values()):
+                self.control.declare(handler.names)
                 handler.configure(self._settings, self.control.overrides(handler.name))
 
     def _follow(self) -> Follower:

@@ -9,12 +9,13 @@ from pydantic import ConfigDict, TypeAdapter
 from kafka_retry.core.decide import Outcome
 from kafka_retry.core.event import (
     FAILED,
-    MAX_KEY_LENGTH,
+    GIVEN_KEY,
     OUTCOME,
     RETRY_AFTER,
     Event,
     new_task,
 )
+from kafka_retry.core.keys import stored_key
 from kafka_retry.handlers.arguments import Unstorable
 from kafka_retry.wire.headers import trace_in
 from kafka_retry.wire.ids import derived_id, is_uuid
@@ -90,13 +91,13 @@ def task_for(name: str, record: KafkaRecord, failure: Outcome, now: float) -> Ev
     arguments = _ARGUMENTS.dump_json({"record": replace(record, headers=theirs, value=None)})
     if (size := len(arguments) + len(record.value or b"")) > MAX_RECORD_BYTES:
         raise Unstorable(f"the record takes {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
-    key = (record.key or b"").decode(errors="backslashreplace")[:MAX_KEY_LENGTH]
+    key = stored_key((record.key or b"").decode(errors="backslashreplace"))
     # With the timestamp, since a topic that is made anew uses its offsets again.
     task_id = derived_id(name, record.topic, record.partition, record.offset, record.timestamp)
     task = new_task(task_id, name, key, arguments.decode(), now)
     task["kind"], task["raw"] = FAILED, record.value or b""
     task["extra"] = {RAW_IS_RECORD: "null" if record.value is None else "bytes"}
-    task["extra"] |= trace_in(record.header)
+    task["extra"] |= trace_in(record.header) | ({GIVEN_KEY: ""} if key else {})
     if failure.name != FAILED:
         task["extra"][OUTCOME] = failure.name
     if failure.retry_after is not None:

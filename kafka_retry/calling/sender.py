@@ -12,9 +12,8 @@ from typing import Any, TypeVar
 from kafka_retry.calling.fallback import Fallback, outbox_rows
 from kafka_retry.calling.live import LiveSettings
 from kafka_retry.core.clock import REAL, Clock
-from kafka_retry.core.control import CANCEL
 from kafka_retry.core.errors import NotScheduled, Unavailable
-from kafka_retry.core.event import CALLER, DEAD, Event
+from kafka_retry.core.event import CALLER, DEAD, SUCCEEDED, Event
 from kafka_retry.forks import PerProcess
 from kafka_retry.handlers.arguments import Unstorable
 from kafka_retry.handlers.diagnostics import host
@@ -24,11 +23,14 @@ from kafka_retry.observe.logs import log
 from kafka_retry.observe.metrics import NOT_SCHEDULED
 from kafka_retry.settings import Settings
 from kafka_retry.wire.codec import encode
-from kafka_retry.wire.entries import put
+from kafka_retry.wire.entries import put_cancel
 from kafka_retry.wire.headers import DUE_AT, write_time
-from kafka_retry.wire.records import Write, history_write, writes_for
+from kafka_retry.wire.records import Write, history_write, key_note, writes_for
 
 T = TypeVar("T")
+
+# The broker counts milliseconds, so what must be told apart by its clock is this far apart.
+_TICK = 0.003
 
 
 class Sender:
@@ -39,6 +41,7 @@ class Sender:
     def __init__(self, settings: Settings, handlers: Mapping[str, Handler]) -> None:
         self._handlers = handlers
         self.clock = REAL
+        self._stored_unique_at = 0.0
         self.live = LiveSettings(settings, handlers)
         self._use(settings)
 
@@ -57,6 +60,7 @@ class Sender:
                 yield
         finally:
             self.publisher, self.clock = before
+            self._stored_unique_at = 0.0
 
     def close(self) -> None:
         self.live.close()
@@ -69,6 +73,8 @@ class Sender:
         try:
             awaited, history = self._writes(events)
             self.deliver(awaited + self.history(earlier), history, began)
+            if (handler := self._handlers.get(events[-1]["handler"])) and handler.unique:
+                self._stored_unique_at = self.clock.now()
         except Exception as error:
             ids = [event["task_id"] for event in events]
             raise self.refusal(events[0]["handler"], why_not_stored(error), ids) from None
@@ -109,13 +115,21 @@ class Sender:
         count = partial(self.publisher.partitions, topic, self.deadline(began))
         return self._ask_kafka(count, may_detour) or 1
 
-    def cancel(self, handler: str, key: str, reason: str, began: float | None = None) -> None:
+    def cancel(self, handler: str, key: str, began: float | None = None) -> None:
         """Cancel the tasks with this key that are stored so far."""
-        marker = partial(put, self.settings.topics, (CANCEL, handler, key), reason, host())
+        marker = partial(put_cancel, self.settings.topics, handler, key, "", host())
         # From the outbox it reaches Kafka late, so there it says itself how far it goes.
         self.deliver([marker()], [], began, in_outbox=[marker(self.clock.now())])
-        # The broker counts milliseconds, and the caller's next task must fall in a later one.
-        self.clock.sleep(0.002)
+        self.clock.sleep(_TICK)
+
+    def pause_before_unique_call(self) -> float:
+        """So that the broker's clock shows the last task that we stored as older than the call."""
+        return min(max(self._stored_unique_at + _TICK - self.clock.now(), 0), _TICK)
+
+    def note_success(self, handler: str, key: str, since: float, began: float | None) -> None:
+        """A direct call that began at `since` has done what older tasks with its key would do."""
+        note = key_note(handler, key, SUCCEEDED, since, self.clock.now())
+        self.deliver([Write(self.settings.topics.inbox, encode(note), None, {})], [], began)
 
     def note(self, events: Sequence[Event]) -> None:
         """History alone, without waiting: the call has succeeded, and must not fail for this."""
@@ -162,14 +176,15 @@ class Sender:
         for event in events:
             event["actor"] = CALLER
             task, record = writes_for(event, topics, now)
+            handler = self._handlers.get(event["handler"])
+            is_unique = handler and handler.unique and event["key"]
             if event["kind"] == DEAD:  # which never reaches a worker
                 awaited += task, record
+                if is_unique:
+                    note = key_note(event["handler"], event["key"], DEAD, now, now)
+                    awaited.append(Write(topics.inbox, encode(note)))
                 continue
-            if (
-                (handler := self._handlers.get(event["handler"]))
-                and handler.unique
-                and task.headers
-            ):
+            if is_unique and task.headers:
                 # So that a worker merges it at once, if another task is open.
                 task.topic, task.headers[DUE_AT] = topics.inbox, write_time(now)
             awaited.append(task)

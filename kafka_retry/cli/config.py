@@ -28,7 +28,6 @@ def set_(
         raise ConfigError(f"write SETTING=VALUE, as in rate=200/s, not {bare[0]!r:.60}")
     pairs = dict(value.split("=", 1) for value in values)
     _say(config.set_values(target.settings(), handler, pairs), as_json)
-    _warn_if_unknown(target, handler)
 
 
 @cli.add
@@ -50,8 +49,9 @@ def show(target: Target, handler: Scope = None, as_json: Json = False) -> None:
     from kafka_retry.cli import output
     from kafka_retry.operate import config
 
-    rows = config.overrides(config.current(target.settings()))
-    rows = [row for row in rows if not handler or row["handler"] in (None, handler)]
+    rows = config.overrides(control := config.current(target.settings()))
+    if handler:
+        rows = [row for row in rows if row["handler"] in (None, *control.names(handler))]
     columns = "handler", "setting", "value", "by", "at"
     output.print_records(rows, columns, as_json, "" if rows else "Nothing is overridden.")
 
@@ -73,37 +73,19 @@ def pause(target: Target, handler: Name, lane: Lane = None, as_json: Json = Fals
     from kafka_retry.operate import config
 
     _say(config.pause(target.settings(), handler, _lane(lane)), as_json)
-    _warn_if_unknown(target, handler)
 
 
 def resume(target: Target, handler: Name, lane: Lane = None, as_json: Json = False) -> None:
     """End a pause. Its tasks come back within a minute."""
-    from kafka_retry.core.control import PAUSE
     from kafka_retry.operate import config
 
-    settings = target.settings()
-    if (handler, _lane(lane)) not in config.current(settings).all(PAUSE):
-        raise ConfigError("there is no such pause; `kafka-retry config show` lists them")
-    _say(config.resume(settings, handler, _lane(lane)), as_json)
+    _say(config.resume(target.settings(), handler, _lane(lane)), as_json)
 
 
 def _lane(lane: str | None) -> str:
     if lane == "":
         raise ConfigError("--lane is empty")
     return lane or ""
-
-
-def _warn_if_unknown(target: Target, handler: str | None) -> None:
-    """It may be about to be deployed, so this is no error."""
-    from difflib import get_close_matches
-
-    from kafka_retry.core.control import HANDLER
-    from kafka_retry.operate import config
-
-    known = [name for (name,) in config.current(target.settings()).all(HANDLER)] if handler else []
-    if handler and known and handler not in known:
-        hint = "".join(f"; did you mean {name}?" for name in get_close_matches(handler, known, 1))
-        typer.echo(f"warning: no worker has the handler {handler}{hint}", err=True)
 
 
 def _say(change: str, as_json: bool) -> None:

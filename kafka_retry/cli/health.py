@@ -6,6 +6,8 @@ import typer
 
 from kafka_retry.cli.options import Json, Target
 
+_HEADINGS = {"held": "Held, since no worker can run them"}
+
 
 def status(target: Target, as_json: Json = False) -> None:
     """Show the backlog of each tier, workers, dead letters, breakers and overrides."""
@@ -23,9 +25,13 @@ def status(target: Target, as_json: Json = False) -> None:
     output.print_records(tiers, ("topic", "waiting", "overdue", "oldest_overdue"), False, " ")
     counts = {name: found[name] for name in ("dead_letters", "sinks", "sink_lag")}
     output.print_fields({"workers": len(found["workers"])} | counts)
-    for part in "workers", "open_breakers", "overrides":
+    if not found["exact"]:
+        typer.echo("The backlog is large, so these counts may include cancelled tasks.")
+    if lost := found["history_lost"]:
+        typer.echo(f"error: {lost:,} history events expired before a sink read them")
+    for part in "held", "workers", "open_breakers", "overrides":
         if rows := found[part]:
-            typer.echo(f"\n{output.heading(part)}")
+            typer.echo(f"\n{_HEADINGS.get(part) or output.heading(part)}")
             output.print_records(rows, list(rows[0]), False)
 
 

@@ -16,7 +16,7 @@ from rich.text import Text
 T = TypeVar("T")
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_STYLES = {"succeeded": "green", "dead": "red", "waiting": "yellow"}
+_STYLES = {"succeeded": "green", "dead": "red", "waiting": "yellow", "held": "red"}
 _STYLES |= {"ok": "green", "error": "red", "warning": "yellow"}
 _CELL_LENGTH = 80
 

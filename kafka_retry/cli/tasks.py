@@ -3,19 +3,24 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from kafka_retry.cli.bulk import Bulk
 from kafka_retry.cli.options import Commands, Json, Target, TaskId, Which, task_id_from
 from kafka_retry.core.errors import ConfigError, Unavailable
-from kafka_retry.core.event import STATUSES
+from kafka_retry.core.event import HELD, STATUSES
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
+    from kafka_retry.core.filters import Filter
+
 cli = Commands("Search tasks, cancel them, and run them now.")
+
+_STATUSES = *STATUSES, HELD
+_KAFKA_WAIT = 2.0
 
 Ids = Annotated[list[str] | None, typer.Argument(parser=task_id_from, metavar="[TASK_ID]...")]
 
@@ -24,19 +29,21 @@ Ids = Annotated[list[str] | None, typer.Argument(parser=task_id_from, metavar="[
 def list_(
     target: Target,
     which: Which,
-    status: Annotated[str | None, typer.Option(help=f"One of {', '.join(STATUSES)}.")] = None,
+    status: Annotated[str | None, typer.Option(help=f"One of {', '.join(_STATUSES)}.")] = None,
     as_json: Json = False,
 ) -> None:
     """List tasks from the database, most recently changed first; 50 unless --limit says."""
     from kafka_retry.cli import output
     from kafka_retry.db import queries
 
-    if status not in (None, *STATUSES):
-        raise ConfigError(f"--status takes one of {', '.join(STATUSES)}")
+    if status not in (None, *_STATUSES):
+        raise ConfigError(f"--status takes one of {', '.join(_STATUSES)}")
     wanted = replace(which, limit=which.limit or 50).filter()
     with _history(target) as history:
-        tasks = queries.list_tasks(*history, wanted, status)
-    rows = tasks if as_json else [task | {"last_error": output.error_of(task)} for task in tasks]
+        wanted = _with_aliases(target, history, wanted)
+        if not (tasks := queries.list_tasks(*history, wanted, status)):
+            _check_namespace(*history)
+    rows = tasks if as_json else [_as_shown(task) for task in tasks]
     columns = "task_id", "handler", "key", "status", "attempts", "next_due_at", "last_error"
     output.print_records(rows, columns, as_json, "" if tasks else "No tasks.")
 
@@ -55,7 +62,7 @@ def show(target: Target, task_id: TaskId, as_json: Json = False) -> None:
         output.print_json([task])
         return
     shown = "task_id", "handler", "key", "lane", "arguments", "status", "reason", "created_at"
-    output.print_fields({name: task[name] for name in (*shown, "next_due_at")})
+    output.print_fields({name: task[name] for name in (*shown, "next_due_at", "held_because")})
     typer.echo()
     rows = [
         row
@@ -105,6 +112,50 @@ def _act(target: Target, which: Which, bulk: Bulk, ids: list[str] | None, cancel
     )
     if done < len(wanted.task_ids) and not wanted.limit:
         raise Unavailable(f"{len(wanted.task_ids) - done} of the task ids name no open task")
+
+
+def _as_shown(task: dict[str, Any]) -> dict[str, Any]:
+    from kafka_retry.cli import output
+
+    if reason := task["held_because"]:
+        return task | {"status": HELD, "last_error": reason}
+    return task | {"last_error": output.error_of(task)}
+
+
+def _with_aliases(target: Target, history: tuple["Connection", str], wanted: "Filter") -> "Filter":
+    """Kafka knows the handlers' names, but history can be read without it."""
+    from kafka_retry.core.filters import Filter
+    from kafka_retry.db import queries
+    from kafka_retry.kafka.cluster import connect
+    from kafka_retry.kafka.control import read_control
+    from kafka_retry.operate import names
+
+    if not wanted.handler:
+        return wanted
+    try:
+        with connect(target.settings(), timeout=_KAFKA_WAIT) as cluster:
+            control = read_control(cluster)
+    except (Unavailable, ConfigError) as error:
+        typer.echo(
+            f"warning: tasks under the handler's other names are left out: {error}", err=True
+        )
+        return wanted
+    is_unknown = names.is_unknown(control, wanted.handler)
+    if is_unknown and not queries.has_tasks(*history, Filter(wanted.handler)):
+        raise names.no_such_handler(control, wanted.handler)
+    return names.with_aliases(control, wanted)
+
+
+def _check_namespace(connection: "Connection", namespace: str) -> None:
+    """One with no tasks may just be new, unless its name is nearly another's."""
+    from difflib import get_close_matches
+
+    from kafka_retry.core.filters import Filter
+    from kafka_retry.db import queries
+
+    if not queries.has_tasks(connection, namespace, Filter()):
+        for close in get_close_matches(namespace, queries.namespaces(connection), 1, 0.75):
+            raise ConfigError(f"history has no namespace {namespace}; did you mean {close}?")
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """`kafka-retry topics`: create, print and check a namespace's topics."""
 
-import time
 from dataclasses import asdict
 from typing import Annotated, Literal
 
@@ -82,16 +81,14 @@ def check(target: Target) -> None:
 
 @cli.add
 def claim(target: Target) -> None:
-    """Hand the namespace to the worker group in the settings. Stop the old group first."""
-    from contextlib import closing
-
+    """Hand the namespace to this group, and the next worker's database. Stop the old first."""
+    from kafka_retry.core.control import DATABASE
     from kafka_retry.kafka.control import group_claim
-    from kafka_retry.kafka.publisher import KafkaPublisher
     from kafka_retry.operate import this_user
+    from kafka_retry.operate.config import order
+    from kafka_retry.wire.entries import remove
 
     settings = target.settings()
-    with closing(KafkaPublisher(settings)) as publisher:
-        publisher.publish(
-            [group_claim(settings, this_user())], time.monotonic() + settings.publish_timeout
-        )
+    writes = group_claim(settings, this_user()), remove(settings.topics, (DATABASE,))
+    order(settings, writes, "", "claimed for another group or database", None)
     typer.echo(f"{settings.namespace} is now worked by the group {settings.group('workers')}.")

@@ -1,25 +1,34 @@
 """What operators have ordered: live settings, pauses and markers. It mirrors the control topic."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from math import inf
 from typing import Any, Final, NamedTuple
 
-from kafka_retry.core.event import Event
+from kafka_retry.core.event import GIVEN_KEY, Event
+from kafka_retry.core.keys import digest
 
 # An entry's key is its kind and what it is about. An empty handler, lane or key means all.
 GROUP: Final = "group"  # (): the worker group's id
+DATABASE: Final = "database"  # (): the id of the one that has the key table
 CONFIG: Final = "config"  # (handler, field): text
 PAUSE: Final = "pause"  # (handler, lane)
 CANCEL_TASK: Final = "cancel-task"  # (task id)
 CANCEL: Final = "cancel"  # (handler, key): its tasks that were stored by the entry's time
+# (handler, key, time): the same, by an earlier time. Its own key keeps it from replacing a later
+# cancel, which it may follow out of an outbox.
+CANCEL_BEFORE: Final = "cancel-before"
 SUPERSEDE: Final = "supersede"  # (task id): its generations up to this one
 CHANGE: Final = "change"  # (an id): what somebody did, in words
 HANDLER: Final = "handler"  # (name): its settings as declared, each with its source
+ALIAS: Final = "alias"  # (an old name): the handler's present one
 BREAKERS: Final = "breakers"  # (worker): its open ones, as [handler, lane] pairs
+HOLDING: Final = "holding"  # (): a worker has lately held a task that it cannot run
 
-KEY_PARTS = {GROUP: 0} | dict.fromkeys((CONFIG, PAUSE, CANCEL), 2)
-KEY_PARTS |= dict.fromkeys((CANCEL_TASK, SUPERSEDE, CHANGE, HANDLER, BREAKERS), 1)
-MARKERS = CANCEL_TASK, CANCEL, SUPERSEDE
+KEY_PARTS = dict.fromkeys((GROUP, DATABASE, HOLDING), 0) | dict.fromkeys((CONFIG, PAUSE, CANCEL), 2)
+KEY_PARTS |= dict.fromkeys((CANCEL_TASK, SUPERSEDE, CHANGE, HANDLER, ALIAS, BREAKERS), 1)
+KEY_PARTS[CANCEL_BEFORE] = 3
+CANCELS = CANCEL_TASK, CANCEL, CANCEL_BEFORE
+MARKERS = *CANCELS, SUPERSEDE
 
 Key = tuple[str, ...]
 
@@ -28,7 +37,12 @@ class Entry(NamedTuple):
     value: Any
     by: str
     at: float  # by the broker's clock
-    before: float = inf  # by its writer's, for a marker that may have reached Kafka late
+    before: float = inf  # by its writer's, for a cancel that stops short of its own time
+
+    @property
+    def cutoff(self) -> float:
+        """A cancel by key covers the tasks that were stored by this time."""
+        return min(self.at, self.before)
 
 
 class Control:
@@ -36,14 +50,25 @@ class Control:
         self.has_markers = False
         self.fresh_at = inf  # all that was ordered by then is here
         self._kinds: dict[str, dict[Key, Entry]] = {}
+        self._cancels: dict[tuple[str, str], dict[Key, Entry]] = {}  # by handler and key
+        self._declared: dict[str, str] = {}  # by this process's own code: each name's handler
+        self._names: dict[str, Key] = {}
 
     def apply(self, key: Key, entry: Entry | None) -> None:
-        entries = self._kinds.setdefault(key[0], {})
-        if entry:
-            entries[key[1:]] = entry
-        else:
-            entries.pop(key[1:], None)
+        _set(self._kinds, key[0], key[1:], entry)
+        if key[0] in (CANCEL, CANCEL_BEFORE):
+            # Whoever cancels may not know that this handler's keys are secrets.
+            for spelling in {key[2], key[2] and digest(key[2])}:
+                _set(self._cancels, (key[1], spelling), key, entry)
+        elif key[0] == ALIAS:
+            self._find_names()
         self.has_markers = any(map(self._kinds.get, MARKERS))
+
+    def declare(self, names: Sequence[str]) -> None:
+        """A handler's name and its aliases, from the code, which wins over the topic."""
+        if any(self._declared.get(name) != names[0] for name in names):
+            self._declared |= dict.fromkeys(names, names[0])
+            self._find_names()
 
     def is_complete_until(self, time: float) -> None:
         self.fresh_at = time
@@ -51,34 +76,61 @@ class Control:
     def all(self, kind: str) -> dict[Key, Entry]:
         return self._kinds.get(kind, {})
 
+    def names(self, handler: str) -> Key:
+        """Given any of a handler's names, all of them, with the present one first."""
+        return self._names.get(handler) or (handler,)
+
     def overrides(self, handler: str) -> dict[str, str]:
-        """A handler's live settings, which win over its namespace's."""
+        """A handler's live settings, which win over its old names' and its namespace's."""
         entries = self.all(CONFIG).items()
         return {
             key[-1]: entry.value
-            for scope in ("", handler)
+            for scope in ("", *reversed(self.names(handler)))
             for key, entry in entries
             if key[0] == scope
         }
 
-    def is_paused(self, names: Iterable[str], lane: str) -> bool:
+    def is_paused(self, handler: str, lane: str) -> bool:
         paused = self.all(PAUSE)
-        return any((name, where) in paused for name in names for where in ("", lane))
+        return any((name, where) in paused for name in self.names(handler) for where in ("", lane))
 
-    def canceller(self, task: Event, aliases: Iterable[str] = ()) -> Entry | None:
+    def canceller(self, task: Event) -> Entry | None:
         """The marker that cancels this task, if one does."""
         if entry := self.all(CANCEL_TASK).get((task["task_id"],)):
             return entry
-        markers = self.all(CANCEL)
-        for name in task["handler"], *aliases:
-            for key in "", task["key"]:
-                if (entry := markers.get((name, key))) and task["created_at"] <= min(
-                    entry.at, entry.before
-                ):
-                    return entry
-        return None
+        entry = self.latest_cancel(task["handler"], task["key"], task["extra"].get(GIVEN_KEY, ""))
+        return entry if entry and task["created_at"] <= entry.cutoff else None
+
+    def latest_cancel(self, handler: str, *keys: str) -> Entry | None:
+        """Of those for any of these keys, or for the whole handler."""
+        entries = (
+            entry
+            for name in self.names(handler)
+            for key in ("", *keys)
+            for entry in list(self._cancels.get((name, key), {}).values())
+        )
+        return max(entries, key=lambda entry: entry.cutoff, default=None) if self._cancels else None
 
     def is_superseded(self, task: Event) -> bool:
         """Whether a later copy of this task carries it on."""
         entry = self.all(SUPERSEDE).get((task["task_id"],))
         return entry is not None and task["generation"] <= entry.value
+
+    def is_marked(self, task: Event) -> bool:
+        return self.is_superseded(task) or self.canceller(task) is not None
+
+    def _find_names(self) -> None:
+        handlers = {name: str(entry.value) for (name,), entry in self.all(ALIAS).items()}
+        groups: dict[str, list[str]] = {}
+        for name, handler in (handlers | self._declared).items():
+            groups.setdefault(handler, [handler]).extend([name] * (name != handler))
+        self._names = {name: tuple(group) for group in groups.values() for name in group}
+
+
+def _set(table: dict[Any, dict[Key, Entry]], group: object, key: Key, entry: Entry | None) -> None:
+    if entry:
+        table.setdefault(group, {})[key] = entry
+    elif group in table:
+        table[group].pop(key, None)
+        if not table[group]:
+            del table[group]

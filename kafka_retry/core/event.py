@@ -18,6 +18,7 @@ REPUBLISHED: Final = "republished"  # a success, unless its consumer hands it ov
 MERGED: Final = "merged"  # into another task
 ABSORBED: Final = "absorbed"  # the same, as that other task's history shows it
 HELD: Final = "held"  # a note that no worker can run it yet
+KEY_NOTE: Final = "key_note"  # not a task: how a direct call of a `unique` handler ended
 
 # Outcomes, with SUCCEEDED: how an attempt ended. An event that reports no attempt has none.
 FAILED: Final = "failed"  # also the kind of a failure to which no rule has been applied yet
@@ -40,6 +41,12 @@ ARGUMENTS_BEFORE: Final = "arguments_before"
 # In a task's `extra`: how its arguments were passed, and the types that hints would not restore.
 POSITIONS: Final = "arguments.positions"
 TYPES: Final = "arguments.types"
+# In a task's `extra`, once its handler has worked out its key: any other key that it came with.
+GIVEN_KEY: Final = "key.given"
+# In a repaired task's `extra`, until then: the key that it had.
+KEY_BEFORE_REPAIR: Final = "key.before_repair"
+# In a result's `extra`: its lease went to the outbox, and so may arrive after it.
+LEASE_IN_OUTBOX: Final = "lease.in_outbox"
 # In the `extra` of a `failed` event: an outcome other than that, and a delay in seconds.
 OUTCOME: Final = "failure.outcome"
 RETRY_AFTER: Final = "failure.retry_after"

@@ -4,15 +4,22 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, time, timedelta
+from functools import cached_property
 from math import inf
+from string import punctuation
 from typing import Any, Self
 from uuid import UUID
 
 from kafka_retry.core.durations import parse_duration
 from kafka_retry.core.errors import ConfigError
-from kafka_retry.core.event import Event
+from kafka_retry.core.event import GIVEN_KEY, Event
+from kafka_retry.core.keys import spellings
 
 _UNIT_WORDS = re.compile(r"(?<=[0-9 ])(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r|(d)ay)s?\b")
+_SPECIAL_CASES = {
+    "\N{GREEK SMALL LETTER SIGMA}": {"\N{GREEK SMALL LETTER FINAL SIGMA}"},
+    "i": {"\N{LATIN CAPITAL LETTER I WITH DOT ABOVE}", "\N{LATIN SMALL LETTER DOTLESS I}"},
+}
 _DAYS_BACK = {"today": 0, "yesterday": 1}
 
 
@@ -28,6 +35,25 @@ class Filter:
     limit: int | None = None
     created_before: float | None = None
     cause: str | None = None  # exactly, as `cause_of` gives it
+    aliases: tuple[str, ...] = ()  # the handler's other names
+
+    @cached_property
+    def handlers(self) -> set[str]:
+        return set() if self.handler is None else {self.handler, *self.aliases}
+
+    @cached_property
+    def keys(self) -> set[str]:
+        return set() if self.key is None else spellings(self.key)
+
+    @cached_property
+    def error_pattern(self) -> str:
+        """As a regular expression that Python and every database read alike.
+
+        It spells out each letter's cases, since a database may know only those of ASCII. And it
+        takes the text as tables show it: with its lines joined, and perhaps cut short.
+        """
+        words = (self.error or "").removesuffix("\N{HORIZONTAL ELLIPSIS}").split()
+        return "\\s+".join("".join(map(_in_any_case, word)) for word in words)
 
     def as_confirmed(self, as_of: float, dead_letters: int | None = None) -> Self:
         """Without what comes to match while a person reads the question.
@@ -41,15 +67,15 @@ class Filter:
 
     def matches(self, event: Event) -> bool:
         return (
-            self.handler in (None, event["handler"])
-            and self.key in (None, event["key"])
+            (self.handler is None or event["handler"] in self.handlers)
+            and (self.key is None or not self.keys.isdisjoint(_keys_of(event)))
             and self.lane in (None, event["lane"])
             and (not self.task_ids or event["task_id"] in self.task_ids)
             and (self.since is None or event["at"] >= self.since)
             and (self.until is None or event["at"] < self.until)
             and (self.created_before is None or event["created_at"] <= self.created_before)
             and self.cause in (None, cause_of(event))
-            and (not self.error or self.error.lower() in _error_text(event))
+            and (not self.error or bool(re.search(self.error_pattern, _error_text(event))))
         )
 
 
@@ -81,8 +107,20 @@ def cause_of(dead: Event) -> str:
     return dead["error_type"] or dead["reason"]
 
 
+def _keys_of(event: Event) -> tuple[str, str | None]:
+    return event["key"], event["extra"].get(GIVEN_KEY) or None
+
+
+def _in_any_case(letter: str) -> str:
+    forms = {letter, letter.lower(), letter.upper(), letter.upper().lower(), letter.title()}
+    forms |= _SPECIAL_CASES.get(letter.lower(), set())
+    if len(forms) > 1:
+        return f"({'|'.join(sorted(forms))})"
+    return f"\\{letter}" if letter in punctuation else letter
+
+
 def _error_text(event: Event) -> str:
-    return f"{event['error_type']}: {event['error_message']}\n{event['reason']}".lower()
+    return f"{event['error_type']}: {event['error_message']}\n{event['reason']}"
 
 
 def parse_time(text: str, now: datetime) -> float:

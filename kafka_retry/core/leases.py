@@ -7,6 +7,7 @@ from kafka_retry.core.decide import Outcome
 from kafka_retry.core.event import (
     FAILED,
     GAVE_UP,
+    LEASE_IN_OUTBOX,
     MAX_MESSAGE_LENGTH,
     MAX_NAME_LENGTH,
     MAX_TRACEBACK_LENGTH,
@@ -32,15 +33,22 @@ class Token(NamedTuple):
     generation: int
     attempt: int
     partition: int  # of the lease, where its result must follow it
+    in_outbox: bool = False  # written as a leading zero, which older readers pass over
 
     def __str__(self) -> str:
-        return ".".join(map(str, self))
+        attempt = f"{'0' * self.in_outbox}{self.attempt}"
+        return f"{self.task_id}.{self.generation}.{attempt}.{self.partition}"
+
+    @property
+    def extra(self) -> dict[str, str]:
+        """For its result."""
+        return {LEASE_IN_OUTBOX: ""} if self.in_outbox else {}
 
     @classmethod
     def parse(cls, text: str) -> Self:
         if not (match := _TOKEN.fullmatch(text.strip())):
             raise ValueError(f"{text!r:.80} is not a token from current_attempt()")
-        return cls(match[1], *map(int, match.groups()[1:]))
+        return cls(match[1], int(match[2]), int(match[3]), int(match[4]), match[3].startswith("0"))
 
 
 def lease_on(task: Event, window: float, awaits: bool, event_id: str, now: float) -> Event:
@@ -63,7 +71,7 @@ def result_for(token: Token, outcome: Outcome, now: float, dropped_because: str 
         dropped_because,
     )
     result["error_type"], result["error_message"] = outcome.error_type, outcome.error_message
-    result["traceback"] = outcome.traceback
+    result["traceback"], result["extra"] = outcome.traceback, token.extra
     result["due_at"] = 0.0 if outcome.retry_after is None else now + outcome.retry_after
     return result
 

@@ -12,8 +12,11 @@ from sqlalchemy import Connection, Engine, create_engine, event, exc
 from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.db import urls
 
-# Not `alembic_version`, which belongs to the user's own migrations.
-VERSION_TABLE = "kafka_retry_version"
+# Each folder of migrations, with its version table. `alembic_version` belongs to the user.
+# A release refuses a schema whose `versions` are newer than its own. `additions` leave older
+# releases working, so that old and new processes can share a database during a deploy.
+_VERSIONS, _ADDITIONS = "versions", "additions"
+_VERSION_TABLES = {_VERSIONS: "kafka_retry_version", _ADDITIONS: "kafka_retry_additions"}
 
 _MIGRATING = threading.Lock()  # Alembic keeps its state in globals
 # Several sinks may start at once.
@@ -61,36 +64,42 @@ def first_line(error: exc.DBAPIError) -> str:
     return str(error.orig).strip().partition("\n")[0]
 
 
-def _alembic_config() -> Any:
+def _alembic_config(connection: Connection, folder: str) -> Any:
     from alembic.config import Config
 
-    config = Config()
-    scripts = str(Path(__file__).with_name("migrations"))
-    config.set_main_option("script_location", scripts.replace("%", "%%"))
+    config = Config(attributes={"connection": connection, "version_table": _VERSION_TABLES[folder]})
+    scripts = str(Path(__file__).with_name("migrations")).replace("%", "%%")
+    config.set_main_option("script_location", scripts)
+    config.set_main_option("path_separator", "newline")
+    config.set_main_option("version_locations", f"{scripts}/{folder}")
     return config
 
 
-def revisions(connection: Connection) -> tuple[str | None, str | None]:
-    """The schema that the database has, and the one that this version writes."""
+def pending_migrations(connection: Connection) -> list[str]:
+    """The folders that have any. Raises `ConfigError` if the schema is too new for us."""
     from alembic.migration import MigrationContext
     from alembic.script import ScriptDirectory
 
-    context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
-    head = ScriptDirectory.from_config(_alembic_config()).get_current_head()
-    return context.get_current_revision(), head
+    pending = []
+    for folder, table in _VERSION_TABLES.items():
+        context = MigrationContext.configure(connection, opts={"version_table": table})
+        scripts = ScriptDirectory.from_config(_alembic_config(connection, folder))
+        head, *older = (script.revision for script in scripts.walk_revisions())
+        if (found := context.get_current_revision()) in (None, *older):
+            pending.append(folder)
+        elif found != head and folder == _VERSIONS:
+            raise ConfigError(f"the database is from a newer kafka-retry: its schema is {found}")
+    return pending
 
 
 def migrate(engine: Engine) -> None:
-    from alembic import command, util
+    from alembic import command
 
-    settings = _alembic_config()
     try:
         with _MIGRATING, transaction(engine) as connection:
             connection.exec_driver_sql(_MIGRATION_LOCKS[family(engine)])
-            settings.attributes["connection"] = connection
-            command.upgrade(settings, "head")
-    except util.CommandError as error:
-        raise ConfigError(f"the database is from a newer kafka-retry: {error}") from None
+            for folder in pending_migrations(connection):
+                command.upgrade(_alembic_config(connection, folder), "head")
     finally:
         engine.dispose()  # MySQL's lock lasts as long as its connection
 

@@ -6,7 +6,7 @@ from sqlalchemy import Engine, delete, select
 
 from kafka_retry.core.event import FINISHED
 from kafka_retry.db.database import transaction
-from kafka_retry.db.tables import attempts, tasks
+from kafka_retry.db.tables import attempts, refused, tasks
 
 _BATCH = 2000
 
@@ -20,7 +20,7 @@ def prune_some(engine: Engine, namespace: str, before: float) -> int:
     )
     with transaction(engine) as connection:
         ids = connection.scalars(old.limit(_BATCH)).all()
-        for table in (tasks, attempts) if ids else ():
+        for table in (tasks, attempts, refused) if ids else ():
             theirs = table.c.namespace == namespace, table.c.task_id.in_(ids)
             connection.execute(delete(table).where(*theirs))
     return len(ids)

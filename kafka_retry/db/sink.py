@@ -11,11 +11,12 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from kafka_retry.core.errors import Unavailable
 from kafka_retry.core.event import Event
-from kafka_retry.db.apply import apply
+from kafka_retry.db.apply import apply_batch
 from kafka_retry.db.database import connect, migrate, transaction
 from kafka_retry.db.prune import prune_some
 from kafka_retry.db.stats import prune_stats
 from kafka_retry.kafka import clients, topics
+from kafka_retry.kafka.history_gaps import Gaps
 from kafka_retry.kafka.registry import unframer
 from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.observe.metrics import ERRORS, SINK_EVENTS, SINK_LAG
@@ -43,6 +44,7 @@ class Sink:
         self._finish_by = 0.0
         self._joined = False
         self._uncommitted: Ends = {}
+        self._gaps = Gaps(settings)
         self._measure_at = self._prune_at = 0.0
         self._log = Throttled()
 
@@ -100,16 +102,18 @@ class Sink:
         log.info("writing history from %d partitions", len(assigned))
         self._joined = True
         self._uncommitted.clear()
+        self._gaps.forget()
 
     def _gather(self, consumer: Consumer) -> tuple[list[Event], list[Event], Ends]:
         events: list[Event] = []
-        again: list[Event] = []  # a worker's copies of callers' events
+        again: list[Event] = []  # those with that header
         ends: dict[Any, Any] = {}
         size, deadline = 0, time.monotonic() + _BATCH_WAIT
         while len(events) < _BATCH_EVENTS and size < _BATCH_BYTES and time.monotonic() < deadline:
             message: Any
             for message in consumer.consume(1000, 0) or consumer.consume(16, 0.05):
                 if not (error := message.error()):
+                    self._gaps.reached(consumer, message.partition(), message.offset(), 1)
                     ends[message.partition()] = message.offset() + 1
                     size += len(message)
                     try:
@@ -119,6 +123,7 @@ class Sink:
                     except Undecodable as why:
                         self._skip(why)
                 elif error.code() == KafkaError._PARTITION_EOF:
+                    self._gaps.reached(consumer, message.partition(), message.offset(), 0)
                     ends[message.partition()] = message.offset()
                 elif clients.stops_consumer(error):
                     raise Unavailable(f"the sink cannot read history: {error.str()}")
@@ -146,8 +151,8 @@ class Sink:
         while True:
             try:
                 self.prepare()
-                refused = apply(self._engine, namespace, again, counted=False) if again else 0
-                refused += apply(self._engine, namespace, events) if events else 0
+                prunes = bool(self._settings.history_retention)
+                refused = apply_batch(self._engine, namespace, events, again, prunes)
                 break
             except Unavailable as error:
                 self._log.warning("history is delayed: %s", error)
@@ -177,7 +182,10 @@ class Sink:
         self._uncommitted |= ends
         if self._uncommitted:
             topic = self._settings.topics.history
-            offsets = [TopicPartition(topic, *entry) for entry in self._uncommitted.items()]
+            offsets = [
+                TopicPartition(topic, number, end, self._gaps.note(number))
+                for number, end in self._uncommitted.items()
+            ]
             with suppress(KafkaException):
                 consumer.commit(offsets=offsets, asynchronous=False)
                 self._uncommitted.clear()

@@ -1,6 +1,6 @@
 """The tables. docs/history.md describes the columns of the first two."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
 
 from kafka_retry.db.types import LONG_BYTES, LONG_TEXT, SERIAL, TABLE_OPTIONS, Moment, name
 
@@ -80,6 +80,24 @@ claims = Table(
     Column("state", name(16), nullable=False),
     Column("until", Double, nullable=False),
     Column("began_at", Double, nullable=False),
+    Column("done_until", Double),
+    Column("has_dead", Boolean),
+    **TABLE_OPTIONS,
+)
+
+identity = Table(
+    "kafka_retry_identity", metadata, Column("id", name(36), primary_key=True), **TABLE_OPTIONS
+)
+
+refused = Table(
+    "kafka_retry_refused",
+    metadata,
+    Column("namespace", name(100), primary_key=True),
+    Column("task_id", name(36), primary_key=True),
+    Column("event_id", name(36), primary_key=True),
+    Column("refused_at", Moment, nullable=False),
+    Column("error", Text, nullable=False),
+    Column("event", LONG_BYTES),
     **TABLE_OPTIONS,
 )
 

@@ -1,10 +1,8 @@
 """A registered function with its options, checked when it is declared."""
 
 import inspect
-import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from hashlib import sha256
 from typing import Any
 
 from kafka_retry.core.decide import Outcome
@@ -13,22 +11,23 @@ from kafka_retry.core.errors import ConfigError, GiveUp, NeverRan, RetryAfter
 from kafka_retry.core.event import (
     FAILED,
     GAVE_UP,
-    MAX_KEY_LENGTH,
+    GIVEN_KEY,
+    KEY_BEFORE_REPAIR,
     NOT_RETRYABLE,
     POSITIONS,
     SUCCEEDED,
     TYPES,
     Event,
-    clip,
     new_task,
 )
 from kafka_retry.handlers import options as declared
-from kafka_retry.handlers.arguments import Arguments
+from kafka_retry.handlers.arguments import Arguments, Unfit
 from kafka_retry.handlers.callables import is_async
 from kafka_retry.handlers.diagnostics import FailedResult, describe, host
 from kafka_retry.handlers.extensions import Extensions
 from kafka_retry.handlers.in_force import resolve
-from kafka_retry.handlers.secrets import MASK, SECRET_TYPES, Stored
+from kafka_retry.handlers.keys import key_text, text_at
+from kafka_retry.handlers.secrets import Stored
 from kafka_retry.handlers.signature import Args, Binding, Kwargs, Signature
 from kafka_retry.handlers.transient import retry_after_of
 from kafka_retry.observe import tracing
@@ -68,13 +67,11 @@ class Handler:
                 map(inspect.isclass, declared.tests_in(options.get("on", ())))
             )
             self._key = declared.key_reader(options.get("key"), self.signature)
-            key = options.get("key")
-            self._key_path = key.split(".") if isinstance(key, str) else []
+            self._has_key = options.get("key") is not None
             late = options.get("late_result", False)
             self.late_result = parse_duration(_LATE_RESULT if late is True else late or "0s")
             self.is_leased = bool(self.late_result or options.get("write_ahead"))
             self.unique = options.get("unique", False)
-            self.needs_services = bool(self.unique or self.late_result)
             self.has_breaker = options.get("breaker", False)
             self.has_lanes = "lane" in options
             if self.has_lanes:
@@ -102,6 +99,8 @@ class Handler:
         declared = {
             name: [str(v), "code"] for name, v in self._options.items() if name in shown and v
         }
+        if isinstance(key := self._options.get("key"), str):
+            declared["key"] = [key, "code"]
         return {name: [str(value), "default"] for name, value in defaults.items()} | declared
 
     def check(self) -> None:
@@ -134,44 +133,56 @@ class Handler:
         task["secrets"], task["extra"] = stored.secrets, tracing.carrier()
         if binding.positions:
             task["extra"][POSITIONS] = binding.positions
+        if self._has_key:
+            task["extra"][GIVEN_KEY] = ""
         if stored.types:
             task["extra"][TYPES] = stored.types
         if self.has_lanes:
-            task["lane"] = _text_at(self._lane_path, stored.arguments)
+            task["lane"] = text_at(self._lane_path, stored.arguments)
         return task
 
     def restore(self, task: Event) -> Kwargs:
         types = task["extra"].get(TYPES, "")
         return self.arguments.restore(Stored(task["arguments"], task["secrets"], types))
 
-    def complete(self, task: Event) -> None:
+    def complete(self, task: Event, is_new: bool = True) -> None:
         """Fill in what a sender without the signature could not know: secrets, key and lane."""
-        if self.arguments.secret_names:
-            with suppress(ValueError, AttributeError, TypeError):  # not an object: it will not fit
+        if is_new and self.arguments.secret_names:
+            with suppress(
+                ValueError, AttributeError, TypeError, RecursionError
+            ):  # not an object: it will not fit
                 stored = Stored(task["arguments"], task["secrets"])
                 stored = stored.sealed(self.arguments.secret_names)
                 task["arguments"], task["secrets"] = stored.arguments, stored.secrets
                 task["error_message"] = stored.hider()(task["error_message"])
-        if self._key_path and not task["key"]:
-            task["key"] = _text_at(self._key_path, task["arguments"])
+        if self._has_key and GIVEN_KEY not in task["extra"]:
+            self._work_out_key(task)
+        elif KEY_BEFORE_REPAIR in task["extra"]:
+            task["key"] = task["key"] or task["extra"][KEY_BEFORE_REPAIR]
         if self.has_lanes and not task["lane"]:
-            task["lane"] = _text_at(self._lane_path, task["arguments"])
+            task["lane"] = text_at(self._lane_path, task["arguments"])
 
     def key_of(self, values: Kwargs) -> str:
         """A key only helps to find a task, so one that cannot be read must not lose it."""
         try:
-            if (key := self._key(values)) is None:
-                return ""
-            text = str(key.get_secret_value() if isinstance(key, SECRET_TYPES) else key)
-            if (
-                self.arguments.secret_names
-                and text in self.arguments.dump_secret(values).secret_texts()
-            ):
-                return f"sha256:{sha256(text.encode()).hexdigest()}"  # still one for each secret
-            return clip(text, MAX_KEY_LENGTH)
+            if not self.arguments.secret_names:
+                return key_text(self._key(values))
+            return key_text(self._key(values), self.arguments.dump_secret(values).secret_texts())
         except Exception as error:
             log.warning("the key of %s cannot be read: %s", self.name, type(error).__name__)
             return ""
+
+    def _work_out_key(self, task: Event) -> None:
+        """From the values that the handler will get, as a caller with the handler would have."""
+        try:
+            key = self.key_of(self.restore(task))
+        except Unfit:  # it will be held, and the next worker's code may do better
+            return
+        extra = task["extra"] = dict(task["extra"])
+        if extra.pop(KEY_BEFORE_REPAIR, key) != key:
+            task["created_at"] = task["at"]  # older cancels of its new key were not meant for it
+        key = key or task["key"]
+        extra[GIVEN_KEY], task["key"] = task["key"] * (task["key"] != key), key
 
     def failure_in(self, result: object) -> FailedResult | None:
         try:
@@ -221,12 +232,3 @@ class Handler:
         """Neither repeating the call nor forgetting it is safe, so a person decides."""
         kind = type(error).__name__  # its text may quote a secret
         log.error("`%s` of %s raised %s, so the task is dead", option, self.name, kind)
-
-
-def _text_at(path: list[str], arguments: str) -> str:
-    """From the JSON, so that it is the same whoever sent the task, and runs no user's code."""
-    try:
-        value = declared.follow(json.loads(arguments), path)
-    except (ValueError, LookupError, AttributeError, RecursionError):
-        return ""
-    return "" if value in (None, MASK) else clip(str(value), MAX_KEY_LENGTH)

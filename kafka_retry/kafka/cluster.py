@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import Protocol
 
 from confluent_kafka import (
@@ -15,7 +16,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from kafka_retry.core.errors import Unavailable
+from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.core.offsets import Commit, Name
 from kafka_retry.kafka import clients
 from kafka_retry.kafka.clients import REQUEST_TIMEOUT
@@ -76,6 +77,9 @@ class KafkaCluster:
 
     def partitions(self, topic: str) -> list[Name]:
         found = self.admin.list_topics(topic, REQUEST_TIMEOUT).topics[topic]
+        is_missing = found.error and found.error.code() in clients.MISSING_TOPIC
+        if is_missing and topic == self.settings.topics.control:
+            raise ConfigError(self._no_such_namespace())
         if found.error:
             raise Unavailable(f"cannot read {topic}: {found.error.str()}")
         return [(topic, number) for number in sorted(found.partitions)]
@@ -145,6 +149,17 @@ class KafkaCluster:
     def close(self) -> None:
         self._readers.close()
         self._publisher.close()
+
+    def _no_such_namespace(self) -> str:
+        settings, topics = self.settings, self.admin.list_topics(timeout=REQUEST_TIMEOUT).topics
+        before, _, after = settings.topic_template.replace("{name}", "control").partition(
+            "{namespace}"
+        )
+        others = [t.removeprefix(before).removesuffix(after) for t in topics if t.endswith(after)]
+        close = get_close_matches(settings.namespace, others, 1)
+        hint = "".join(f"; did you mean {name}?" for name in close)
+        where = settings.bootstrap_servers
+        return f"the namespace {settings.namespace} has no topics at {where}{hint}"
 
     def _offsets(self, specs: dict[Name, OffsetSpec]) -> dict[Name, int]:
         deadline = time.monotonic() + REQUEST_TIMEOUT

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from kafka_retry.core.control import CANCELS, Control
 from kafka_retry.core.decide import bury
 from kafka_retry.core.errors import Unavailable
 from kafka_retry.core.event import Event
@@ -31,7 +32,17 @@ def read_dead_letters(cluster: Cluster) -> Iterator[DeadLetter]:
                 yield DeadLetter(_event_in(record, unframe), tombstone, len(record.value() or b""))
 
 
-def count_dead_letters(cluster: Cluster) -> int:
+def uncancelled(cluster: Cluster, control: Control) -> Iterator[DeadLetter]:
+    """A cancelled one stays in the topic until a worker removes it."""
+    letters = read_dead_letters(cluster)
+    return (
+        (d for d in letters if not control.canceller(d.event)) if control.has_markers else letters
+    )
+
+
+def count_dead_letters(cluster: Cluster, control: Control) -> int:
+    if any(map(control.all, CANCELS)):
+        return sum(1 for _ in uncancelled(cluster, control))
     return len(_living(read_topic(cluster, cluster.settings.topics.dlt)))
 
 

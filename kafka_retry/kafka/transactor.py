@@ -57,5 +57,5 @@ def _explained() -> Iterator[None]:
         yield
     except KafkaException as error:
         if error.args[0].code() in _FENCED or "fenced" in error.args[0].str().lower():
-            raise TakenOver("another replay of this namespace has taken over") from None
+            raise TakenOver("other orders for this namespace keep taking over") from None
         raise Unavailable(f"the transaction failed: {clients.describe(error)}") from None

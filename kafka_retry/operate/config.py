@@ -1,16 +1,19 @@
 """Live settings and pauses, and the record of who changed what."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from kafka_retry.core.control import CHANGE, CONFIG, PAUSE, Control
+from kafka_retry.core.control import CHANGE, CONFIG, PAUSE, Control, Key
+from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.overrides import check_field, parse_override
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers.options import check_name
 from kafka_retry.kafka.cluster import Cluster, cluster_at, connect
 from kafka_retry.kafka.control import read_control
 from kafka_retry.operate import this_user
+from kafka_retry.operate.names import resolve_handler
 from kafka_retry.settings import Settings
 from kafka_retry.wire.entries import put, remove
 from kafka_retry.wire.ids import new_id
@@ -32,12 +35,11 @@ def set_values(
     for field, text in texts.items():
         parse_override(field, text)
     texts |= {field: texts[field].lower() for field in ("enabled", "retries") if field in texts}
-    who, scope = actor or this_user(), _scope(handler)
-    writes = [
-        put(settings.topics, (CONFIG, scope, field), text, who) for field, text in texts.items()
-    ]
     what = ", ".join(f"{field}={text}" for field, text in texts.items())
-    return order(settings, writes, scope, f"set {what}", who)
+    with _about(settings, handler) as (cluster, names):
+        who = actor or this_user()
+        writes = [put(settings.topics, (CONFIG, names[0], f), t, who) for f, t in texts.items()]
+        return order(cluster, writes, names[0], f"set {what}", who)
 
 
 def unset(
@@ -45,18 +47,29 @@ def unset(
 ) -> str:
     for field in fields:
         check_field(field)
-    writes = [remove(settings.topics, (CONFIG, _scope(handler), field)) for field in fields]
-    return order(settings, writes, _scope(handler), f"unset {', '.join(fields)}", actor)
+    with _about(settings, handler) as (cluster, names):
+        writes = [remove(settings.topics, (CONFIG, n, field)) for n in names for field in fields]
+        return order(cluster, writes, names[0], f"unset {', '.join(fields)}", actor)
 
 
-def pause(settings: Settings, handler: str, lane: str = "", actor: str | None = None) -> str:
-    write = put(settings.topics, (PAUSE, _scope(handler), lane), True, actor or this_user())
-    return order(settings, [write], handler, f"paused lane {lane}" if lane else "paused", actor)
+def pause(
+    settings: Settings | Cluster, handler: str, lane: str = "", actor: str | None = None
+) -> str:
+    with _about(settings, handler) as (cluster, names):
+        write = put(cluster.settings.topics, (PAUSE, names[0], lane), True, actor or this_user())
+        return order(cluster, [write], names[0], f"paused lane {lane}" if lane else "paused", actor)
 
 
-def resume(settings: Settings, handler: str, lane: str = "", actor: str | None = None) -> str:
-    write = remove(settings.topics, (PAUSE, _scope(handler), lane))
-    return order(settings, [write], handler, f"resumed lane {lane}" if lane else "resumed", actor)
+def resume(
+    settings: Settings | Cluster, handler: str, lane: str = "", actor: str | None = None
+) -> str:
+    with _about(settings, handler) as (cluster, names):
+        if not any((name, lane) in read_control(cluster).all(PAUSE) for name in names):
+            raise ConfigError("there is no such pause; `kafka-retry config show` lists them")
+        writes = [remove(cluster.settings.topics, (PAUSE, name, lane)) for name in names]
+        return order(
+            cluster, writes, names[0], f"resumed lane {lane}" if lane else "resumed", actor
+        )
 
 
 def order(
@@ -69,6 +82,7 @@ def order(
     """Publish entries, after the record of them. Returns that record in words."""
     change = {"handler": handler, "what": what}
     with cluster_at(settings) as cluster:
+        cluster.partitions(cluster.settings.topics.control)  # which names a mistyped namespace
         record = put(cluster.settings.topics, (CHANGE, new_id()), change, actor or this_user())
         cluster.publish([record, *writes])
         return f"{handler or cluster.settings.namespace}: {what}"
@@ -83,7 +97,7 @@ def overrides(control: Control) -> list[dict[str, Any]]:
     ]
     return [
         {
-            "handler": handler or None,
+            "handler": control.names(handler)[0] or None,
             "setting": field,
             "value": value,
             "by": e.by,
@@ -107,10 +121,17 @@ def changes(control: Control) -> list[dict[str, Any]]:
     ]
 
 
-def _scope(handler: str | None) -> str:
+@contextmanager
+def _about(settings: Settings | Cluster, handler: str | None) -> Iterator[tuple[Cluster, Key]]:
+    """With all of the handler's names, or for the whole namespace the empty one."""
     if handler is not None:
         check_name(handler)
-    return handler or ""
+    with cluster_at(settings) as cluster:
+        control = read_control(cluster)
+        has_orders = any(key[0] == handler for kind in (CONFIG, PAUSE) for key in control.all(kind))
+        if handler and not has_orders:
+            resolve_handler(cluster, control, handler)
+        yield cluster, control.names(handler or "")
 
 
 def _when(time: float) -> datetime:

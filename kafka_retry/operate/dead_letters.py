@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial
 from itertools import islice
 from math import inf
 from typing import Any
@@ -17,8 +16,9 @@ from kafka_retry.core.event import ARGUMENTS_BEFORE, DISCARDED, Event
 from kafka_retry.core.filters import Filter, cause_of
 from kafka_retry.kafka.cluster import Cluster, cluster_at
 from kafka_retry.kafka.control import read_control
-from kafka_retry.kafka.dead_letters import DeadLetter, read_dead_letters
+from kafka_retry.kafka.dead_letters import DeadLetter, uncancelled
 from kafka_retry.operate import foreign, this_user, transactions
+from kafka_retry.operate.names import resolve
 from kafka_retry.operate.repair import Repairs
 from kafka_retry.settings import Settings
 from kafka_retry.wire.codec import encode, looks_like_event
@@ -49,9 +49,7 @@ def dead_letters(
             letters = foreign.read(cluster, topic)
         else:
             control = read_control(cluster)
-            letters = read_dead_letters(cluster)
-            if control.has_markers:
-                letters = (letter for letter in letters if not control.canceller(letter.event))
+            letters, wanted = uncancelled(cluster, control), resolve(cluster, control, wanted)
         yield from islice((dead for dead in letters if wanted.matches(dead.event)), wanted.limit)
 
 
@@ -164,5 +162,19 @@ def _act(
     with cluster_at(settings) as cluster:
         if topic:
             foreign.prepare(cluster.settings)
+        marks = foreign.memory_topic(cluster.settings) if topic else cluster.settings.topics.dlt
+        read_to = cluster.ends(cluster.partitions(marks))  # before the letters are read
+        removed: set[bytes | None] = set()
+
+        def catch_up() -> Callable[[DeadLetter], bool]:
+            for name, end in cluster.ends(list(read_to)).items():
+                newer = cluster.read(name, read_to[name], end)
+                removed.update(record.key() for record in newer if not record.value())
+                read_to[name] = end
+            return lambda letter: letter.removal.key not in removed
+
+        def all_writes(letter: DeadLetter) -> Iterable[Write]:
+            return *writes_of(cluster, letter), letter.removal
+
         letters = matching(cluster, wanted, topic, repairs)
-        yield from transactions.for_each(cluster, letters, partial(writes_of, cluster), rate)
+        yield from map(len, transactions.for_each(cluster, letters, all_writes, catch_up, rate))

@@ -1,6 +1,7 @@
 """Checks a deployment from where it is run, and says how to fix what is wrong."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,6 +13,8 @@ from kafka_retry.db import database
 from kafka_retry.kafka import clients, topics
 from kafka_retry.kafka.clients import REQUEST_TIMEOUT
 from kafka_retry.kafka.clock import read_skew
+from kafka_retry.kafka.cluster import KafkaCluster, connect
+from kafka_retry.kafka.history_gaps import history_lost
 from kafka_retry.settings import Settings
 
 _TOLERABLE_SKEW = 1.0
@@ -27,7 +30,8 @@ class Finding:
 
 def examine(settings: Settings) -> Iterator[Finding]:
     try:
-        with clients.admin(settings, REQUEST_TIMEOUT / 2) as admin:
+        with connect(settings, timeout=REQUEST_TIMEOUT / 2) as cluster:
+            admin = cluster.admin
             brokers = len(admin.list_topics(timeout=REQUEST_TIMEOUT).brokers)
             yield Finding("connection", "ok", f"brokers at {settings.bootstrap_servers}: {brokers}")
             configs = topics.read_configs(admin, settings)
@@ -35,9 +39,18 @@ def examine(settings: Settings) -> Iterator[Finding]:
             yield from _permissions(admin, list(configs), settings)
             if settings.topics.control in configs:
                 yield _clock(settings)
+            if settings.topics.history in configs and (lost := _history_lost(cluster)):
+                text = f"{lost:,} events expired unread, so some rows are missing or out of date"
+                yield Finding("history", "error", text, "keep a sink running, and alert on its lag")
     except Unavailable as error:
         yield Finding("connection", "error", str(error), "check bootstrap_servers and `kafka`")
     yield _database(settings)
+
+
+def _history_lost(cluster: KafkaCluster) -> int:
+    with suppress(KafkaException):  # this user may not see the sinks' group
+        return history_lost(cluster)
+    return 0
 
 
 def _topics(configs: topics.Configs, settings: Settings) -> Iterator[Finding]:
@@ -86,11 +99,15 @@ def _database(settings: Settings) -> Finding:
     try:
         engine = database.connect(settings.database_url)
         with database.transaction(engine) as connection:
-            found, wanted = database.revisions(connection)
+            pending = database.pending_migrations(connection)
         engine.dispose()
     except (ConfigError, Unavailable) as error:
         return Finding("database", "error", str(error), "check database_url")
-    if found == wanted:
+    if not pending:
         return Finding("database", "ok", f"{engine.name}, with the current schema")
-    text = f"its schema is version {found}, not {wanted}" if found else "it has no tables of ours"
-    return Finding("database", "warning", text, "run the newest `kafka-retry sink`")
+    return Finding(
+        "database",
+        "warning",
+        "our tables are missing or out of date",
+        "run the newest `kafka-retry sink`",
+    )

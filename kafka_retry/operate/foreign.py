@@ -22,7 +22,7 @@ _THEIR_HEADERS = "kafka_dlt-", "kafka_original-", "kafka_exception-", "retry_top
 
 
 def prepare(settings: Settings) -> None:
-    like_control = replace(topics.plan(settings)[-1], name=_memory(settings))
+    like_control = replace(topics.plan(settings)[-1], name=memory_topic(settings))
     with clients.admin(settings) as admin:
         topics.create_missing(admin, settings, plans=[like_control])
 
@@ -35,7 +35,7 @@ def read(cluster: Cluster, topic: str) -> Iterator[DeadLetter]:
         # With the timestamp, in case the topic is deleted and made again.
         place = record.partition(), record.offset(), record.timestamp()[1]
         if (number := _as_number(*place)) not in dealt_with:
-            mark = Write(_memory(cluster.settings), b"", f"{topic}/{number}".encode())
+            mark = Write(memory_topic(cluster.settings), b"", f"{topic}/{number}".encode())
             yield _letter(record, mark)
 
 
@@ -49,7 +49,7 @@ def resend(letter: DeadLetter, to: str | None) -> Write:
     return letter.foreign
 
 
-def _memory(settings: Settings) -> str:
+def memory_topic(settings: Settings) -> str:
     return settings.topics.named("foreign")
 
 
@@ -59,7 +59,7 @@ def _as_number(partition: int, offset: int, timestamp: int) -> int:
 
 def _remembered(cluster: Cluster, topic: str) -> set[int]:
     try:
-        cluster.partitions(memory := _memory(cluster.settings))
+        cluster.partitions(memory := memory_topic(cluster.settings))
     except Unavailable:  # nothing has been replayed or discarded yet
         return set()
     keys = ((r.key() or b"").decode().rpartition("/") for r in read_topic(cluster, memory))

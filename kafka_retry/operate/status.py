@@ -1,21 +1,29 @@
 """How a namespace is doing, from Kafka alone."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from kafka_retry.core.control import BREAKERS, Control
-from kafka_retry.core.errors import Unavailable
+from kafka_retry.core.control import BREAKERS, HOLDING, Control
+from kafka_retry.core.event import KEY_NOTE, RESULT
 from kafka_retry.kafka.backlog import Progress, measure
 from kafka_retry.kafka.cluster import Cluster, connect
 from kafka_retry.kafka.control import read_control
 from kafka_retry.kafka.dead_letters import count_dead_letters
+from kafka_retry.kafka.history_gaps import history_lost
+from kafka_retry.kafka.unsettled import read_unsettled
 from kafka_retry.operate import config
+from kafka_retry.operate.names import fill_in_key
 from kafka_retry.settings import Settings
+from kafka_retry.wire.headers import HELD_BECAUSE, HELD_SINCE, read_text
 from kafka_retry.wire.records import append_time
 
 _FRESH_REPORT = 90.0
+_MOST_READ = 200_000
+
+_Held = Counter[tuple[str, str]]
 
 
 @dataclass
@@ -37,32 +45,38 @@ class Status:
     sink_lag: int
     open_breakers: list[dict[str, Any]]
     overrides: list[dict[str, Any]]
+    held: list[dict[str, Any]]  # tasks that no worker can run, by handler and reason
+    history_lost: int  # events that expired before a sink read them
+    exact: bool  # false if the backlog was too large to leave out all that is cancelled
 
 
 def status(settings: Settings, count_dead: bool = True) -> Status:
-    """Counting dead letters means reading them, and is the only part that can take long."""
+    """Counting dead letters means reading them all, which can take long."""
     with connect(settings) as cluster:
-        tiers = _tiers(cluster)
         control = read_control(cluster)
+        tiers, held = _tiers(cluster), _Held()
+        exact = _look_closer(cluster, control, tiers, held)
         ends = cluster.ends(history := cluster.partitions(settings.topics.history))
         commits = cluster.commits("sinks", history)
         workers = sorted(cluster.members("workers").items())
         return Status(
             settings.namespace,
-            tiers,
+            list(tiers.values()),
             [{"name": name.rpartition(" ")[0], "partitions": count} for name, count in workers],
-            count_dead_letters(cluster) if count_dead else None,
+            count_dead_letters(cluster, control) if count_dead else None,
             len(cluster.members("sinks")),
             sum(ends[name] - commits[name].offset for name in history),
             open_breakers(control),
             config.overrides(control),
+            [{"handler": name, "tasks": n, "reason": why} for (name, why), n in held.most_common()],
+            history_lost(cluster),
+            exact,
         )
 
 
-def _tiers(cluster: Cluster) -> list[Tier]:
+def _tiers(cluster: Cluster) -> dict[str, Tier]:
     topics = cluster.settings.topics
-    if not (names := cluster.work_partitions()):
-        raise Unavailable(f"the namespace {cluster.settings.namespace} has no topics yet")
+    names = cluster.work_partitions()
     in_order = sorted({topic for topic, _ in names}, key=lambda t: (topics.kind_of(t).delay, t))
     tiers = {topic: Tier(topic, topics.name_of(topic)) for topic in in_order}
     commits, now = cluster.commits("workers", names), cluster.now()
@@ -76,7 +90,30 @@ def _tiers(cluster: Cluster) -> list[Tier]:
             for oldest in islice(cluster.read(name, commits[name].offset, ends[name]), 1):
                 ready_at = append_time(oldest) + topics.kind_of(tier.topic).delay
                 tier.oldest_overdue = max(tier.oldest_overdue, now - ready_at)
-    return list(tiers.values())
+    return tiers
+
+
+def _look_closer(cluster: Cluster, control: Control, tiers: dict[str, Tier], held: _Held) -> bool:
+    """Offsets count records. Where some may not be open tasks, or may be held, read them.
+
+    False if there were too many to read.
+    """
+    leases = tiers.get(cluster.settings.topics.leases)
+    if not (control.has_markers or control.all(HOLDING) or (leases and leases.waiting)):
+        return True
+    now, records = cluster.now(), read_unsettled(cluster)
+    for task, headers, (topic, _), appended_at in islice(records, _MOST_READ):
+        fill_in_key(control, task)
+        tier, kind = tiers[topic], cluster.settings.topics.kind_of(topic)
+        if task["kind"] in (RESULT, KEY_NOTE) or control.is_marked(task):
+            if tier.overdue and appended_at + kind.delay <= now:
+                tier.overdue -= 1
+                tier.oldest_overdue *= bool(tier.overdue)
+            else:
+                tier.waiting = max(tier.waiting - 1, 0)
+        elif HELD_SINCE in headers:
+            held[control.names(task["handler"])[0], read_text(headers, HELD_BECAUSE)] += 1
+    return next(records, None) is None
 
 
 def open_breakers(control: Control) -> list[dict[str, Any]]:

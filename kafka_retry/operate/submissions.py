@@ -23,7 +23,6 @@ from kafka_retry.core.durations import parse_duration
 from kafka_retry.core.errors import ConfigError, GiveUp, RetryAfter
 from kafka_retry.core.event import (
     FAILED,
-    MAX_KEY_LENGTH,
     MAX_MESSAGE_LENGTH,
     MAX_NAME_LENGTH,
     MAX_TRACEBACK_LENGTH,
@@ -33,11 +32,13 @@ from kafka_retry.core.event import (
 from kafka_retry.core.leases import Token
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers.arguments import Unstorable, refuse_if_marked, within_limit
+from kafka_retry.handlers.keys import key_text
 from kafka_retry.handlers.options import check_name
 from kafka_retry.handlers.secrets import Stored
 from kafka_retry.handlers.values import snapshot
 from kafka_retry.wire.ids import new_id, task_id_for
 
+_LONGEST_KEY = 10_000
 MAX_LINE = 16_000_000  # room for the largest arguments, with every character escaped
 
 
@@ -66,7 +67,7 @@ class Submission(BaseModel):
     id: Annotated[StrictStr, Field(min_length=1, max_length=1000)] | StrictInt | None = Field(
         None, description="A UUID, or any text that names this call among the handler's."
     )
-    key: Annotated[StrictStr, Field(max_length=MAX_KEY_LENGTH)] | StrictInt | None = None
+    key: Annotated[StrictStr, Field(max_length=_LONGEST_KEY)] | StrictInt | None = None
     error: Error | str | None = None
     delay: Duration | None = Field(None, description="Until the first attempt; not with `error`.")
     rule: str | None = None
@@ -95,7 +96,11 @@ class Submission(BaseModel):
             raise ConfigError(f"arguments: {why}") from None
         task_id = new_id() if self.id is None else task_id_for(self.handler, str(self.id))
         task = new_task(
-            task_id, self.handler, "" if self.key is None else str(self.key), stored.arguments, now
+            task_id,
+            self.handler,
+            key_text(self.key, stored.secret_texts() if self.secrets else set()),
+            stored.arguments,
+            now,
         )
         task["due_at"] += parse_duration(self.delay or "0s")
         task["secrets"], task["rule"], task["extra"] = stored.secrets, rule, trace

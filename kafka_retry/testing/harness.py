@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from random import Random
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from kafka_retry.app import RetryApp, runtime_of
 from kafka_retry.core.clock import Clock
@@ -26,8 +26,11 @@ from kafka_retry.wire.records import Write
 from kafka_retry.worker.engine.engine import Engine
 from kafka_retry.worker.engine.job import Job, Result
 from kafka_retry.worker.engine.queue import TaskQueue
-from kafka_retry.worker.execute.attempt import Services, attempt, attempt_async
-from kafka_retry.worker.execute.unique import Claims
+from kafka_retry.worker.execute.attempt import attempt, attempt_async
+from kafka_retry.worker.maintenance.prune import close_cancelled
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine as Database
 
 _LISTENER_WAIT = 0.5  # so that a test can assert at once on what a listener heard
 _ROUNDING = 0.001  # due times are rounded up to the microsecond, attempt after attempt
@@ -65,16 +68,14 @@ class RetryHarness:
         engine = Engine(app.settings, self._runtime.handlers, random=Random(0))
         self._driver = MemoryDriver(engine, self._cluster)
         self._driver.assign(self._cluster.work_partitions(), self._now)
+        self._cancels_heard = 0
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
     def __enter__(self) -> Self:
         self._stack = ExitStack()
         self._stack.callback(self._runner.close)
-        folder = self._stack.enter_context(TemporaryDirectory())
-        # The key table goes in a database of the test's own, never the app's.
-        apart = self._settings.model_copy(update={"database_url": f"sqlite:///{folder}/keys"})
-        engine, sender = self._driver.engine, self._runtime.sender
-        self._services = Services(sender, Claims(apart, engine.control, engine.intake))
+        self._database: Database | None = None
+        sender = self._runtime.sender
         if sender.fallback:
             sender.fallback.engine()  # which makes the table, for transactions to use
         self._stack.enter_context(sender.attached(self._publisher, self._clock))
@@ -101,12 +102,12 @@ class RetryHarness:
         """Move the clock on, running each attempt at its due time."""
         for queue, job in self._due(duration):
             if not queue.handler.is_async:
-                result = Context().run(attempt, queue.handler, job, self._services)
+                result = Context().run(attempt, queue.handler, job, self._runtime.sender)
             elif asyncio._get_running_loop():
                 raise RuntimeError("in an async test, use `await harness.aadvance(...)`")
             else:
                 result = self._runner.run(
-                    attempt_async(queue.handler, job, self._services), context=Context()
+                    attempt_async(queue.handler, job, self._runtime.sender), context=Context()
                 )
             self._finish(queue, job, result)
 
@@ -115,11 +116,11 @@ class RetryHarness:
         for queue, job in self._due(duration):
             if queue.handler.is_async:
                 result = await asyncio.create_task(
-                    attempt_async(queue.handler, job, self._services), context=Context()
+                    attempt_async(queue.handler, job, self._runtime.sender), context=Context()
                 )
             else:
                 result = await asyncio.to_thread(
-                    Context().run, attempt, queue.handler, job, self._services
+                    Context().run, attempt, queue.handler, job, self._runtime.sender
                 )
             self._finish(queue, job, result)
 
@@ -154,12 +155,15 @@ class RetryHarness:
         self._relay()
         while True:
             self._runtime.sender.live.apply(driver.obey(self._now))
-            any_read = driver.read(self._now)
+            any_read = driver.read(self._now) | self._answer_keys()
             yield from driver.start(self._now)
             if driver.flush() or any_read:
                 continue
             engine.sweep(self._now)
-            if driver.flush():
+            if engine.cancels_heard != self._cancels_heard:
+                self._cancels_heard = engine.cancels_heard
+                close_cancelled(self._cluster, engine.control, engine.queues.handlers())
+            if driver.flush() or self._answer_keys():
                 continue
             waiting = (queue.opens_at for queue in engine.queues.active)
             soonest = min([engine.next_event(self._now), engine.leases.next_expiry(), *waiting])
@@ -167,6 +171,22 @@ class RetryHarness:
                 self._now = max(self._now, until)
                 return
             self._now = max(self._now, soonest)
+
+    def _answer_keys(self) -> bool:
+        """True if anything was asked. The key table is the test's own, never the app's."""
+        engine = self._driver.engine
+        if not (batch := engine.keys.next_batch(self._now)):
+            return False
+        from kafka_retry.db import database, keys
+
+        if not self._database:
+            folder = self._stack.enter_context(TemporaryDirectory())
+            self._database = database.connect(f"sqlite:///{folder}/keys")
+            self._stack.callback(self._database.dispose)
+            database.migrate(self._database)
+        answers = keys.apply(self._database, self._settings.namespace, batch, self._now)
+        engine.key_answers.take_in(answers, self._now)
+        return True
 
     def _relay(self) -> None:
         def send(writes: Sequence[Write]) -> list[bool]:

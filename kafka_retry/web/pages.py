@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from math import inf
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.concurrency import run_in_threadpool
@@ -17,12 +17,13 @@ from starlette.staticfiles import StaticFiles
 
 from kafka_retry.core.control import Control
 from kafka_retry.core.errors import ConfigError, Unavailable
-from kafka_retry.core.event import STATUSES
+from kafka_retry.core.event import HELD, STATUSES
 from kafka_retry.core.filters import Filter
 from kafka_retry.core.overrides import FIELDS as LIVE_FIELDS
 from kafka_retry.core.overrides import parse_override
 from kafka_retry.db import queries
 from kafka_retry.operate import config
+from kafka_retry.operate.names import with_aliases
 from kafka_retry.operate.status import open_breakers
 from kafka_retry.settings import Settings
 from kafka_retry.web import views
@@ -40,6 +41,7 @@ _HEADERS = {
     "cache-control": "no-store",
 }
 _HANDLERS_A_PAGE = 60
+_STATUSES = *STATUSES, HELD
 
 
 class Visit:
@@ -55,6 +57,8 @@ class Visit:
 
     def link(self, path: str, **query: Any) -> str:
         """Under the path that the app is mounted at, and in the same namespace."""
+        path, _, given = path.partition("?")
+        query = dict(parse_qsl(given)) | query
         query = ({"ns": self.space.name} if self.space is not self._first else {}) | query
         text = urlencode({k: v for k, v in query.items() if v is not None}, doseq=True)
         return f"{self.request.scope.get('root_path', '')}{path}{'?' * bool(text)}{text}"
@@ -141,13 +145,17 @@ class Dashboard:
 
     def _tasks(self, visit: Visit) -> Response:
         status, wanted = visit.query.get("status") or None, filter_in(visit.query)
-        if status not in (None, *STATUSES):
-            raise ConfigError(f"a status is one of {', '.join(STATUSES)}")
-        search = partial(queries.search, wanted=replace(wanted, limit=views.PAGE), status=status)
+        if status not in (None, *_STATUSES):
+            raise ConfigError(f"a status is one of {', '.join(_STATUSES)}")
+        if wanted.handler:
+            wanted = with_aliases(visit.space.control().value or Control(), wanted)
+        after = queries.Cursor.parse(visit.query["after"]) if "after" in visit.query else None
+        page = replace(wanted, limit=views.PAGE)
+        search = partial(queries.search, wanted=page, status=status, after=after)
         found, error = visit.space.history(search)
         tasks, older = found or ([], None)
         return visit.page(
-            "tasks", tasks=tasks, older=older, statuses=STATUSES, database_error=error
+            "tasks", tasks=tasks, older=older, statuses=_STATUSES, database_error=error
         )
 
     def _task(self, visit: Visit) -> Response:

@@ -27,6 +27,7 @@ T = TypeVar("T")
 PAGE = 50
 
 _WORRYING_OVERDUE = 30.0
+_HELD_SHOWN = 5
 _OUTCOMES = ("good", "succeeded"), ("warn", "failed"), ("bad", "timed out or gave up")
 _LATENESS = (
     ("cool", "under 25 ms"),
@@ -121,6 +122,11 @@ def troubles(now: Status | None, dead: int | None) -> list[tuple[str, str, str]]
             found.append(("bad", "No worker is running", ""))
         if (late := max(tier.oldest_overdue for tier in now.tiers)) > _WORRYING_OVERDUE:
             found.append(("bad", f"Tasks are up to {roughly(late)} overdue", ""))
+        for held in now.held[:_HELD_SHOWN]:
+            tasks = f"{held['tasks']:,} task{'s' * (held['tasks'] != 1)} of {held['handler']}"
+            found.append(("bad", f"{tasks} cannot run: {held['reason']}", "/tasks?status=held"))
+        if now.history_lost:
+            found.append(("bad", f"{now.history_lost:,} history events expired unread", ""))
         for name in sorted({breaker["handler"] for breaker in now.open_breakers}):
             found.append(("warn", f"The breaker of {name} is open", "/handlers"))
         for name in sorted({o["handler"] for o in now.overrides if o["setting"] == "paused"}):
@@ -147,12 +153,12 @@ def handlers(control: Control, seen: list[str]) -> list[dict[str, Any]]:
     """Each handler's settings in force, with where each comes from."""
     declared = {name: entry.value for (name,), entry in control.all(HANDLER).items()}
     orders = config.overrides(control)
-    rows = []
-    for name in sorted({*declared, *seen, *(o["handler"] for o in orders)} - {None, ""}):
+    renamed, rows = [control.names(name)[0] for name in seen], []
+    for name in sorted({*declared, *renamed, *(o["handler"] for o in orders)} - {None, ""}):
         values = {field: tuple(pair) for field, pair in declared.get(name, {}).items()}
         for scope, source in (None, "live, for the namespace"), (name, "live"):
             mine = (o for o in orders if o["handler"] == scope and o["setting"] != "paused")
             values |= {order["setting"]: (order["value"], source) for order in mine}
-        pauses = [lane for handler, lane in control.all(PAUSE) if handler == name]
+        pauses = [lane for handler, lane in control.all(PAUSE) if handler in control.names(name)]
         rows.append({"name": name, "settings": values, "pauses": sorted(pauses)})
     return rows

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kafka_retry.core.control import KEY_PARTS, SUPERSEDE, Entry, Key
+from kafka_retry.core.control import CANCEL, CANCEL_BEFORE, KEY_PARTS, SUPERSEDE, Entry, Key
 from kafka_retry.core.tiers import Topics
 from kafka_retry.wire.records import Record, Write, append_time
 
@@ -14,6 +14,14 @@ Change = tuple[Key, Entry | None]
 def put(topics: Topics, key: Key, value: Any, by: str, before: float | None = None) -> Write:
     entry = json.dumps({"value": value, "by": by} | ({"before": before} if before else {})).encode()
     return Write(topics.control, entry, json.dumps(key).encode())
+
+
+def put_cancel(
+    topics: Topics, handler: str, key: str, reason: str, by: str, before: float | None = None
+) -> Write:
+    """For the tasks with this key that are stored by the time that this is, or by `before`."""
+    name = (CANCEL_BEFORE, handler, key, repr(before)) if before else (CANCEL, handler, key)
+    return put(topics, name, reason, by, before)
 
 
 def remove(topics: Topics, key: Key) -> Write:

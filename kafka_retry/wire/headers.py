@@ -18,7 +18,10 @@ DUE_AT: Final = "due_at"
 FIRST_APPENDED_AT: Final = "first_appended_at"  # by the broker's clock; set by the first hop
 WAKE_AT: Final = "wake_at"  # set by Hold, and then decides tier and readiness
 HELD_SINCE: Final = "held_since"  # since when no worker has had the code to run it
-AGAIN: Final = "again"  # on a history record that its caller has probably written already
+HELD_BECAUSE: Final = "held_because"
+# On a history record that only adds to a task's story, such as a copy of its caller's. It is not
+# counted, and does not bring back a task that has been pruned.
+AGAIN: Final = "again"
 
 
 def headers_of(event: Event) -> Headers:

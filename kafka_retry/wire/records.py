@@ -15,10 +15,12 @@ from kafka_retry.core.event import (
     FAILED,
     FINISHED,
     HELD,
+    KEY_NOTE,
     MAX_EVENT_BYTES,
     MAX_NAME_LENGTH,
     MERGED,
     REPLAYED,
+    RUN_NOW,
     SUBMITTED,
     Event,
     new_task,
@@ -37,7 +39,7 @@ from kafka_retry.wire.headers import (
     read_time,
     trace_in,
 )
-from kafka_retry.wire.ids import derived_id, is_uuid
+from kafka_retry.wire.ids import derived_id, is_uuid, new_id
 
 _ORIGIN, _RAW_KEY, _RAW_IS_NULL = "origin", "raw.key", "raw.null"
 
@@ -76,7 +78,7 @@ def writes_for(event: Event, topics: Topics, now: float) -> tuple[Write, ...]:
     if kind in FINISHED:
         return (history,)
     headers = headers_of(event)
-    if kind != DEAD and kind != REPLAYED:
+    if kind not in (DEAD, REPLAYED, RUN_NOW):
         return Write(topics.for_wait(event["due_at"] - now), value, None, headers), history
     headers |= identity_of(event)
     if kind == DEAD:
@@ -110,6 +112,12 @@ def merging(task: Event, holder: str, now: float) -> tuple[Event, Event]:
     failure = f": {task['error_type']}: {task['error_message']}" if task["error_type"] else ""
     absorbed = close(task, ABSORBED, "", f"task {task['task_id']}{failure}", event_id, now)
     return merged, absorbed | {"task_id": holder}
+
+
+def key_note(handler: str, key: str, outcome: str, since: float, now: float) -> Event:
+    """Its arguments fit no handler, so a worker that does not know this kind runs nothing."""
+    note = new_task(new_id(), handler, key, "[]", now)
+    return note | {"kind": KEY_NOTE, "outcome": outcome, "started_at": since, "actor": CALLER}
 
 
 def hold_note(task: Event, reason: str, now: float) -> Event:

@@ -9,6 +9,7 @@ from fastavro import parse_schema
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from kafka_retry.core.event import FAILED, RESULT, Event, new_task
+from kafka_retry.core.keys import stored_key
 from kafka_retry.core.leases import Token
 
 MARKER = b"\xc3\x01"  # of Avro's single-object encoding
@@ -28,7 +29,9 @@ class Small(NamedTuple):
 
 
 def _from_failure(record: dict[str, Any]) -> Event:
-    event = new_task(record["task_id"], record["handler"], record["key"], record["arguments"], 0.0)
+    event = new_task(
+        record["task_id"], record["handler"], stored_key(record["key"]), record["arguments"], 0.0
+    )
     if record["error_type"] or record["error_message"]:
         event["kind"] = FAILED
         event["error_type"], event["error_message"] = record["error_type"], record["error_message"]
@@ -39,6 +42,7 @@ def _from_result(record: dict[str, Any]) -> Event:
     token = Token.parse(record["token"])
     event = new_task(token.task_id, "", "", "", 0.0)
     event["kind"], event["generation"], event["attempt"] = RESULT, token.generation, token.attempt
+    event["extra"] = token.extra
     event["outcome"], event["error_message"] = record["outcome"], record["error_message"]
     return event
 

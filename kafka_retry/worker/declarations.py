@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from kafka_retry.core.control import HANDLER, Control
+from kafka_retry.core.control import ALIAS, HANDLER, Control
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.kafka.control import group_claim
@@ -22,3 +22,10 @@ def declarations(
         if (name,) not in known or known[name,].value != declared:
             yield put(topics, (HANDLER, name), declared, host())
     yield from (remove(topics, (HANDLER, *key)) for key in known if key[0] not in handlers)
+    aliases = {(alias,): h.name for h in handlers.values() for alias in h.names[1:]}
+    before = {key: entry.value for key, entry in control.all(ALIAS).items()}
+    for key in sorted(aliases.keys() | before.keys()):
+        if key not in aliases:
+            yield remove(topics, (ALIAS, *key))
+        elif aliases[key] != before.get(key):
+            yield put(topics, (ALIAS, *key), aliases[key], host())

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from math import floor, inf
 from queue import SimpleQueue
+from typing import TYPE_CHECKING
 
 from kafka_retry.calling.sender import Sender
 from kafka_retry.core.errors import ConfigError
@@ -19,15 +20,16 @@ from kafka_retry.settings import Settings
 from kafka_retry.wire.entries import Change
 from kafka_retry.worker.declarations import declarations
 from kafka_retry.worker.engine.engine import Engine
-from kafka_retry.worker.execute.attempt import Services
 from kafka_retry.worker.execute.coroutines import Coroutines
 from kafka_retry.worker.execute.done import Done
 from kafka_retry.worker.execute.threads import Threads
-from kafka_retry.worker.execute.unique import Claims
 from kafka_retry.worker.kafka.committer import Committer
 from kafka_retry.worker.kafka.consumer import GroupConsumer
 from kafka_retry.worker.kafka.producer import WorkerProducer
 from kafka_retry.worker.maintenance.chores import Maintenance
+
+if TYPE_CHECKING:
+    from kafka_retry.worker.execute.key_table import KeyTable
 
 # The loop can wait on the consumer or on the executors, but not on both. So while attempts are
 # running it looks at each in turn, less often the longer nothing has happened.
@@ -55,12 +57,10 @@ class Worker:
         self._engine = Engine(settings, handlers, due_by=due_by, unframe=unframe)
         self._done = Done()
         self._orders: SimpleQueue[list[Change] | float] = SimpleQueue()
-        claims = Claims(settings, self._engine.control, self._engine.intake)
-        self._claims = claims if any(handler.unique for handler in handlers.values()) else None
         self._sender = Sender(settings.model_copy(update={"follow_control": False}), {})
-        services = Services(self._sender, claims)
-        self._threads = Threads(self._done, services)
-        self._coroutines = Coroutines(self._done, services, loop)
+        self._key_table: KeyTable | None = None
+        self._threads = Threads(self._done, self._sender)
+        self._coroutines = Coroutines(self._done, self._sender, loop)
         self._stop_by = inf
         self._sweep_at = self._polled_at = self._stirred_at = 0.0
 
@@ -99,8 +99,6 @@ class Worker:
 
     def _connect(self, stack: ExitStack) -> None:
         settings, engine = self.settings, self._engine
-        if self._claims:
-            self._claims.prepare()
         stack.callback(self._sender.close)
         with connect(settings, "workers") as cluster:
             topics.create_missing(cluster.admin, settings)
@@ -113,12 +111,18 @@ class Worker:
             changes, offset = control.read_changes(cluster)
             engine.obey(changes, time.time())
             is_new_group = not control.check_group(engine.control, settings)
-            on_fresh = self._orders.put if self._claims else None
+            if any(handler.unique for handler in self._handlers.values()):
+                from kafka_retry.worker.execute.key_table import KeyTable  # and with it SQLAlchemy
+
+                self._key_table = KeyTable(settings, engine.keys, self._done.ring)
+                stack.callback(self._key_table.close)
+            on_fresh = self._orders.put if self._key_table else None
+            database = self._key_table.engine if self._key_table else None
             self._follower = control.Follower(
                 settings, "workers", self._orders.put, offset, on_fresh
             )
             stack.callback(self._follower.close)
-            self._maintenance = Maintenance(cluster, engine, configs, self._claims)
+            self._maintenance = Maintenance(cluster, engine, configs, database)
             stack.callback(self._maintenance.close)
             self._producer = WorkerProducer(settings, engine, self._maintenance.topic_is_missing)
             stack.callback(self._producer.close)
@@ -184,6 +188,9 @@ class Worker:
             else:
                 engine.obey(order, now)
         engine.fire(now)
+        if self._key_table:
+            self._key_table.check(engine.control)
+            self._key_table.pump(engine.key_answers.take_in, now)
         for queue in engine.queues.active:
             if queue.can_start(now):
                 (self._coroutines if queue.handler.is_async else self._threads).wake(queue)

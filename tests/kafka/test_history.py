@@ -6,7 +6,7 @@ from random import Random
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import inspect, select
+from sqlalchemy import select
 
 from kafka_retry.core.decide import Outcome, Policy, decide, revive
 from kafka_retry.core.event import new_task
@@ -49,8 +49,8 @@ def test_migrations_give_the_declared_schema_and_leave_alembics_own_table_alone(
     with engines[0].connect() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": "alembic_version"})
         assert context.get_current_revision() == "theirs"
-        (ours,) = compare_metadata(context, tables.metadata)
-        assert ours[1].name == "kafka_retry_version" in inspect(connection).get_table_names()
+        ours = {table.name for _, table in compare_metadata(context, tables.metadata)}
+        assert ours == {"kafka_retry_version", "kafka_retry_additions"}
 
 
 def test_events_in_any_order_and_twice_give_the_same_rows(engine):

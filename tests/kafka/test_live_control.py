@@ -153,7 +153,7 @@ def test_a_task_run_now_does_not_run_again_and_spent_markers_are_pruned(live, mo
     assert markers() == {SUPERSEDE, CANCEL, CANCEL_TASK}
     monkeypatch.setattr(prune, "MARKER_MARGIN", 0)
     with connect(settings) as cluster:
-        prune.prune(cluster, time.time())
+        prune.prune(cluster, [], time.time())
     assert markers() == {CANCEL_TASK}  # its task is still in its tier
     assert live.dead() == []  # though the marker that hid it is gone
 

@@ -85,7 +85,7 @@ def test_the_control_follower_recovers_or_stops_the_worker(live, monkeypatch, fa
     (thread := threading.Thread(target=worker.run)).start()
     until(lambda: not worker.probes.ready())
     config.pause(live.app.settings, "h")
-    until(lambda: worker._engine.control.is_paused(["h"], ""))
+    until(lambda: worker._engine.control.is_paused("h", ""))
     worker.stop()
     thread.join()
 

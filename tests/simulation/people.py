@@ -4,12 +4,10 @@ import json
 from contextlib import suppress
 
 from kafka_retry import GiveUp, RetryAfter
-from kafka_retry.core.control import PAUSE
 from kafka_retry.core.errors import Unavailable
 from kafka_retry.core.filters import Filter
 from kafka_retry.operate import config, dead_letters, tasks
 from kafka_retry.operate.repair import Repairs
-from kafka_retry.wire.entries import put, remove
 from tests.simulation.handlers import KEYS
 from tests.simulation.model import Cancel, Task, require
 
@@ -103,12 +101,11 @@ class People:
         if any(paused is handler for paused, *_ in self.model.pauses):
             return
         self.model.pauses.append(pause := [handler, self.clock.now + 1e9, self.clock.now + 1e9])
-        key = PAUSE, self._name(handler), ""
-        config.order(world.remote, [put(world.settings.topics, key, True, "test")], "", "", "test")
+        config.pause(world.remote, self._name(handler), actor="test")
         pause[1] = self.clock.now
         self.clock.sleep(self.random.uniform(1, 40))
         pause[2] = self.clock.now
-        config.order(world.remote, [remove(world.settings.topics, key)], "", "", "test")
+        config.resume(world.remote, self._name(handler), actor="test")
 
     def _order(self, verb, act, **options):
         """Sometimes twice at once, as a double click gives it."""

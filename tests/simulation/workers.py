@@ -5,12 +5,12 @@ from contextvars import Context
 from math import inf
 from random import Random
 
+from kafka_retry.db import keys
 from kafka_retry.testing.driver import MemoryDriver
 from kafka_retry.worker.declarations import declarations
 from kafka_retry.worker.engine.engine import Engine
-from kafka_retry.worker.execute.attempt import Services, attempt
-from kafka_retry.worker.execute.unique import Claims
-from kafka_retry.worker.maintenance.prune import prune
+from kafka_retry.worker.execute.attempt import attempt
+from kafka_retry.worker.maintenance.prune import close_cancelled, prune
 
 SESSION = 6.0
 REVOKE_WAIT = 2.0
@@ -26,17 +26,7 @@ class Worker:
         seeded = Random(self.random.random())
         self.engine = Engine(world.settings, self._handlers, due_by=due_by, random=seeded)
         self.driver = MemoryDriver(self.engine, world.cluster)
-        claims = Claims(world.settings, self.engine.control, self.engine.intake)
-        claims._engine = world.database
-        change = claims._change
-
-        def slow(*arguments):
-            self.clock.wait_while(lambda: world.database_down)
-            return change(*arguments)
-
-        claims._change = slow
-        self._claims = claims
-        self._services = Services(self.app._runtime.sender, claims)
+        self._cancels_heard = 0
         self._in_flight = {}  # by topic, since only the writes to one topic keep their order
         self._commit_at = self._obey_at = 0.0
         self.driver.obey(self.clock.now)
@@ -67,6 +57,11 @@ class Worker:
             engine.sweep(now)
             engine.recover(now)
             self._send()
+            if batch := engine.keys.next_batch(now):
+                self.clock.spawn(self._ask_key_table, batch, host=self)
+            if engine.cancels_heard != self._cancels_heard and self._does_the_chores():
+                self._cancels_heard = engine.cancels_heard
+                self.clock.spawn(self._close_cancelled, host=self)
             if (now >= self._commit_at or engine.poison.awaiting) and not self.world.kafka_down:
                 self._commit_at = now + 0.5
                 driver.commit(now)
@@ -77,7 +72,7 @@ class Worker:
             self.clock.sleep(0.005 if any_read else max(pause, 0.001))
 
     def _attempt(self, queue, job):
-        result = Context().run(attempt, queue.handler, job, self._services)
+        result = Context().run(attempt, queue.handler, job, self.app._runtime.sender)
         queue.done(job)
         self.engine.finish(queue, job, result, self.clock.now)
         self.stir()
@@ -99,13 +94,34 @@ class Worker:
             self.engine.outbound.acknowledged(job)
         self.stir()
 
+    def _ask_key_table(self, batch):
+        """A database that is down may hang, or refuse."""
+        world, answers = self.world, None
+        self.clock.sleep(self.random.choice([0.002, 0.05]))
+        if not (world.database_down and self.random.random() < 0.7):
+            self.clock.wait_while(lambda: world.database_down)
+            answers = keys.apply(world.database, "simulation", batch, self.clock.now)
+        self.clock.sleep(0.002 if answers else 0.5)
+        self.engine.key_answers.take_in(answers, self.clock.now)
+        self.stir()
+
+    def _does_the_chores(self):
+        return any(
+            p.name == (self.world.settings.topics.inbox, 0) for p in self.engine.intake.owned()
+        )
+
+    def _close_cancelled(self):
+        for _ in range(2):
+            self.clock.sleep(2)
+            close_cancelled(self.world.remote, self.engine.control, self.engine.queues.handlers())
+
     def _maintain(self):
         world = self.world
+        self.clock.sleep(30)
         while True:
-            self.clock.sleep(self.random.uniform(30, 600))
-            if (world.settings.topics.inbox, 0) in self.engine.intake.partitions:
-                self.clock.wait_while(lambda: world.database_down)
-                prune(world.remote, self.clock.now, self._claims)
+            self.clock.wait_while(lambda: world.database_down or not self._does_the_chores(), 10)
+            prune(world.remote, self.engine.queues.handlers(), self.clock.now, world.database)
+            self.clock.sleep(600)
 
 
 class Group:

@@ -16,7 +16,7 @@ from sqlalchemy import event, select
 from kafka_retry import RetryApp
 from kafka_retry.calling.fallback import Fallback
 from kafka_retry.db import database, tables
-from kafka_retry.db.apply import apply
+from kafka_retry.db.apply import apply_batch
 from kafka_retry.db.prune import prune_some
 from kafka_retry.db.relay import relay_some
 from kafka_retry.db.rows import attempt_rows, task_rows
@@ -155,7 +155,7 @@ class World:
         deadline = clock.now + ALL_ENDS_IN
         while clock.now < deadline and not self._is_settled():
             clock.run_until(clock.now + 20)
-        clock.run_until(clock.now + random.choice([60, 60, 60, 1300]))  # long enough to prune
+        clock.run_until(clock.now + random.choice([330, 330, 330, 1300]))  # long enough to prune
         self._judge()
         if random.random() < 0.3:
             self._run_once(people)
@@ -240,11 +240,11 @@ class World:
             if len(log) > self._sunk[name]:
                 records = log[max(self._sunk[name] - self.random.choice([0, 5]), 0) :]
                 self._sunk[name] = len(log)
-                for again in True, False:
-                    events = [
-                        decode(r.value()) for r in records if (AGAIN in headers_in(r)) == again
-                    ]
-                    apply(self.database, "simulation", events)
+                events, again = (
+                    [decode(r.value()) for r in records if (AGAIN in headers_in(r)) == is_again]
+                    for is_again in (False, True)
+                )
+                apply_batch(self.database, "simulation", events, again, bool(self._retention))
                 if self._retention:
                     prune_some(self.database, "simulation", self.scheduler.now - self._retention)
 
@@ -303,10 +303,10 @@ def simulate(seed):
     """Raises `Violation` if a promise is broken."""
     ids, complete = Random(seed), RealHandler.complete
 
-    def buggy(handler, task):
-        if getattr(getcurrent(), "host", None):
+    def buggy(handler, task, is_new=True):
+        if is_new and getattr(getcurrent(), "host", None):
             world.strike()
-        complete(handler, task)
+        complete(handler, task, is_new)
 
     with ExitStack() as stack:
         logging.disable(logging.CRITICAL)

@@ -1,9 +1,8 @@
-"""Alembic's entry point. `kafka_retry.db.database` hands it a connection."""
+"""Alembic's entry point. `kafka_retry.db.database` hands it a connection and a version table."""
 
 from alembic import context
 
-from kafka_retry.db.database import VERSION_TABLE
-
-context.configure(context.config.attributes["connection"], version_table=VERSION_TABLE)
+given = context.config.attributes
+context.configure(given["connection"], version_table=given["version_table"])
 with context.begin_transaction():
     context.run_migrations()

@@ -7,10 +7,11 @@ acknowledgements.
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from math import inf
+from itertools import islice
+from math import ceil, inf
 from random import Random
 
-from kafka_retry.core.control import CONFIG, MARKERS, PAUSE, Control
+from kafka_retry.core.control import ALIAS, CANCELS, CONFIG, MARKERS, PAUSE, Control
 from kafka_retry.core.decide import Outcome
 from kafka_retry.core.durations import format_duration
 from kafka_retry.core.event import GAVE_UP, SUCCEEDED, TIMED_OUT
@@ -24,6 +25,7 @@ from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import Record
 from kafka_retry.worker.engine.intake import Intake
 from kafka_retry.worker.engine.job import Job, PastDeadline, Result
+from kafka_retry.worker.engine.keys import KeyRequests
 from kafka_retry.worker.engine.leases import Leases
 from kafka_retry.worker.engine.outbound import Outbound
 from kafka_retry.worker.engine.outcomes import Outcomes
@@ -31,6 +33,7 @@ from kafka_retry.worker.engine.partition import Ownership, Partition
 from kafka_retry.worker.engine.queue import TaskQueue
 from kafka_retry.worker.engine.queues import Queues
 from kafka_retry.worker.engine.router import Router
+from kafka_retry.worker.engine.unique import KeyAnswers
 from kafka_retry.worker.recovery.metadata import CommitMetadata
 from kafka_retry.worker.recovery.poison import PoisonDetector
 from kafka_retry.worker.recovery.truncation import TruncationCheck
@@ -59,10 +62,15 @@ class Engine:
         self.poison = PoisonDetector(intake, queues)
         self.truncation = TruncationCheck(settings.namespace, intake)
         self.metadata = CommitMetadata(intake, self.poison)
-        self.outcomes = Outcomes(settings, control, queues, outbound, random or Random())
+        self.keys = keys = KeyRequests(control, intake)
+        self.outcomes = Outcomes(settings, control, queues, outbound, keys, random or Random())
+        self.key_answers = KeyAnswers(
+            settings.topics, control, queues, keys, outbound, self.outcomes
+        )
         parts = control, intake, queues, self.leases, outbound, self.outcomes, self.poison
-        self._router = Router(settings, *parts, unframe)
+        self._router = Router(settings, *parts, keys, unframe)
         self.stopping = False
+        self.cancels_heard = 0
         self._due_by = due_by
         self._tidy_at = 0.0
 
@@ -96,10 +104,11 @@ class Engine:
         for key, entry in changes:
             self.control.apply(key, entry)
             kinds.add(key[0])
-        if CONFIG in kinds or PAUSE in kinds:
+        self.cancels_heard += not kinds.isdisjoint(CANCELS)
+        if not kinds.isdisjoint((CONFIG, PAUSE, ALIAS)):
             self.queues.reconfigure()
         for queue in list(self.queues.active) if kinds.intersection(MARKERS) else ():
-            for job in self.queues.withdraw(queue, lambda job: self.outcomes.is_marked(job.event)):
+            for job in self.queues.withdraw(queue, partial(self._is_marked, queue)):
                 self.outcomes.close_marked(job, now)
 
     def finish(self, queue: TaskQueue, job: Job, result: Result, now: float) -> None:
@@ -166,6 +175,7 @@ class Engine:
         elif isinstance(result, Outcome):
             self.outcomes.attempted(queue, job, result, now)
         elif result is None:
+            self.keys.release(job, now)
             self.outbound.forward(job, now)
         else:
             self.outcomes.not_attempted(queue.handler, job, result, now)
@@ -184,7 +194,7 @@ class Engine:
 
     def _shorten(self, queue: TaskQueue, now: float) -> None:
         """Hold the jobs that have waited too long, or that a pause or rate has no room for."""
-        if not (first := queue.first(1)):
+        if not (first := queue.first(1) or list(islice(queue.awaiting_key, 1))):
             return
         if first[0].deadline < now:  # or it would use up a start that a rate or breaker allows
             for job in self.queues.withdraw(queue, lambda job: job.deadline < now):
@@ -194,19 +204,27 @@ class Engine:
             stuck_since = now - queue.handler.in_force.policy.timeout
             stale = stuck_since if max(queue.last_start, queue.opens_at) < stuck_since else -inf
         if queue.is_too_long or first[0].queued_at <= stale:
-            unwanted = partial(self._is_stale, stale + 1)
-            for job in self.queues.withdraw(queue, unwanted, queue.longest):
+            room = set(queue.first(ceil(min(queue.longest, queue.waiting)))).union(
+                queue.awaiting_key
+            )
+
+            def must_go(job: Job) -> bool:
+                is_spared = self.poison.must_stay(job) and not queue.paused
+                return (job.queued_at <= stale + 1 or job not in room) and not is_spared
+
+            for job in self.queues.withdraw(queue, must_go):
                 self.outcomes.hold(queue.handler, job, queue.cause, now)
 
-    def _is_stale(self, queued_by: float, job: Job) -> bool:
-        """A suspected poison task is never held: suspicion is tied to its offset, which a hold
-        would change."""
-        return job.queued_at <= queued_by and not self.poison.suspects(job)
+    def _is_marked(self, queue: TaskQueue, job: Job) -> bool:
+        """One that awaits its key meets the markers when that is answered."""
+        return job not in queue.awaiting_key and self.control.is_marked(job.event)
 
     def _release(self, unwanted: Callable[[Job], bool]) -> None:
         jobs = self.intake.withdraw(unwanted) + self.leases.withdraw(unwanted)
         for queue in list(self.queues.active):
             jobs += self.queues.withdraw(queue, unwanted)
+        for job in jobs:
+            self.keys.release(job, job.queued_at)
         self.intake.release(jobs)
 
 

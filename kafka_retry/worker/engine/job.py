@@ -36,6 +36,7 @@ class Job:
         "deadline",
         "event",
         "expired",
+        "has_key_until",
         "headers",
         "key",
         "leased",
@@ -75,6 +76,7 @@ class Job:
         self.deadline = inf  # after which its task is dead
         self.cleared = False  # by the poison detector, to start while that is looking
         self.may_have_run = False
+        self.has_key_until = 0.0  # as the key table has it
         self.leased = False  # so its lease, not its outcome, carries its task on
         self.settles_too: Job | None = None  # a lease's result
         self.expired = False  # it ran past its timeout

@@ -1,5 +1,6 @@
 """The writes that follow from a record. It is settled when the broker has acknowledged them all."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kafka_retry.core.event import CALLER, DEAD, RETRYING, Event
@@ -41,9 +42,13 @@ class Outbound:
             )
         self._send_with_history(job, writes)
 
-    def note(self, job: Job, *events: Event) -> None:
-        """Settle the job with history alone: something else carries its task on, or nothing."""
-        self._send_with_history(job, self._history(events))
+    def note(self, job: Job, *events: Event, aside: Sequence[Event] = ()) -> None:
+        """Settle the job with history alone: something else carries its task on, or nothing.
+
+        Those `aside` say nothing of where their task stands now.
+        """
+        asides = (replace(write, headers={AGAIN: b""}) for write in self._history(aside))
+        self._send_with_history(job, (*self._history(events), *asides))
 
     def forward(self, job: Job, now: float) -> None:
         """Write the record, unchanged, to the tier that fits the time it has left."""
@@ -83,7 +88,7 @@ class Outbound:
         if job.settles_too:
             self.settle(job.settles_too)
 
-    def _history(self, events: tuple[Event, ...]) -> tuple[Write, ...]:
+    def _history(self, events: Sequence[Event]) -> tuple[Write, ...]:
         return tuple(history_write(event, encode(event), self._topics) for event in events)
 
     def _send_with_history(self, job: Job, writes: tuple[Write, ...]) -> None:

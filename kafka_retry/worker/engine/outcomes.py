@@ -3,9 +3,9 @@
 import traceback
 from random import Random
 
-from kafka_retry.core.control import SUPERSEDE, Control, Entry
+from kafka_retry.core.control import HOLDING, SUPERSEDE, Control, Entry
 from kafka_retry.core.decide import Outcome, bury, decide
-from kafka_retry.core.event import FAILED, SUCCEEDED, TIMED_OUT, Event
+from kafka_retry.core.event import FAILED, SUCCEEDED, TIMED_OUT, Event, clip
 from kafka_retry.core.holds import DEFERRED, OUR_FAULT, UNFIT, UNFIT_GRACE, hold_for
 from kafka_retry.handlers.arguments import Unfit
 from kafka_retry.handlers.diagnostics import host
@@ -20,10 +20,12 @@ from kafka_retry.wire.headers import read_time, write_time
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import cancellation, history_write, hold_note, merging
 from kafka_retry.worker.engine.job import Deferred, Job, PastDeadline
+from kafka_retry.worker.engine.keys import KeyRequests
 from kafka_retry.worker.engine.outbound import Outbound
 from kafka_retry.worker.engine.queue import TaskQueue
 from kafka_retry.worker.engine.queues import Queues
-from kafka_retry.worker.execute.unique import Admitted, Merged
+
+_ANNOUNCE_INTERVAL = 600.0
 
 
 class Outcomes:
@@ -33,11 +35,13 @@ class Outcomes:
         control: Control,
         queues: Queues,
         outbound: Outbound,
+        keys: KeyRequests,
         random: Random,
     ) -> None:
         self.attempts = 0
         self._topics, self._control, self._queues = settings.topics, control, queues
-        self._outbound, self._random = outbound, random
+        self._outbound, self._keys, self._random = outbound, keys, random
+        self._announce_at = 0.0
         self._unknown = HandlerMetrics(settings.namespace, "")
         self._log = Throttled()
 
@@ -49,12 +53,16 @@ class Outcomes:
             queue.record_attempt(outcome.name in (FAILED, TIMED_OUT), now)
         handler = queue.handler
         event = decide(job.event, outcome, handler.in_force.policy, ended_at or now)
-        if self._control.has_markers and outcome.name != SUCCEEDED and self.is_marked(event):
+        if (
+            self._control.has_markers
+            and outcome.name != SUCCEEDED
+            and self._control.is_marked(event)
+        ):
             handler.metrics.count_attempt(event)
             self.close_marked(job, now, event)
         else:
             handler.report(event)
-            self._outbound.record(job, event, now)
+            self._record(handler, job, event, now)
 
     def not_attempted(self, handler: Handler, job: Job, why: BaseException, now: float) -> None:
         match why:
@@ -62,10 +70,6 @@ class Outcomes:
                 self.bury(job, "its deadline has passed", now)
             case Deferred():
                 self.hold(handler, job, DEFERRED, now)
-            case Admitted():
-                self.wait_until_due(job, now)
-            case Merged(holder):
-                self._outbound.note(job, *merging(job.event, holder, now))
             case Unfit():
                 self.hold_unfit(job, str(why), now)
             case _:
@@ -85,20 +89,28 @@ class Outcomes:
             job.headers.pop(headers.WAKE_AT, None)
         self._outbound.forward(job, now)
 
-    def is_marked(self, task: Event) -> bool:
-        """Whether a marker cancels the task, or says that another copy carries it on."""
-        return self._control.is_superseded(task) or self._canceller(task) is not None
-
     def close_marked(self, job: Job, now: float, *attempted: Event) -> None:
-        task = attempted[0] if attempted else job.event
-        marker = self._canceller(task)
-        self._outbound.note(job, *attempted, *([cancellation(task, marker, now)] if marker else []))
+        """A marker cancels the task, or says that another copy carries it on."""
+        if marker := self._control.canceller(attempted[0] if attempted else job.event):
+            self.cancel(job, marker, now, *attempted)
+        else:
+            self._keys.release(job, now)
+            self._outbound.note(job, aside=attempted)
+
+    def cancel(self, job: Job, why: Entry, now: float, *attempted: Event) -> None:
+        event = cancellation(attempted[0] if attempted else job.event, why, now)
+        self._ended(self._queues.handler(event["handler"]), job, event)
+        self._outbound.note(job, *attempted, event)
+
+    def merge(self, job: Job, holder: str, now: float) -> None:
+        merged, absorbed = merging(job.event, holder, now)
+        self._outbound.note(job, merged, aside=[absorbed])
 
     def bury(self, job: Job, reason: str, now: float) -> None:
         event = bury(job.event, reason, new_id(), now)
         handler = self._queues.handler(event["handler"])
         (handler.report if handler else self._unknown.record)(event)
-        self._outbound.record(job, event, now)
+        self._record(handler, job, event, now)
 
     def bury_poison(self, job: Job, now: float) -> None:
         """Each death may have left a lease or a copy behind, which a marker then stops."""
@@ -117,7 +129,11 @@ class Outcomes:
         if headers.HELD_SINCE not in job.headers and job.event["arguments"]:
             note = hold_note(job.event, reason, now)
             self._outbound.send_beside(job, history_write(note, encode(note), self._topics))
+        if now >= self._announce_at:  # so that `status` knows to look for such tasks
+            self._announce_at = now + _ANNOUNCE_INTERVAL
+            self._outbound.send_beside(job, put(self._topics, (HOLDING,), True, host()))
         job.headers[headers.HELD_SINCE] = write_time(since)
+        job.headers[headers.HELD_BECAUSE] = clip(reason, 300).encode()
         self._hold(self._queues.handler(job.event["handler"]), job, UNFIT, since, now)
 
     def hold(self, handler: Handler | None, job: Job, cause: str, now: float) -> None:
@@ -132,8 +148,13 @@ class Outcomes:
         wake_at = now + hold_for(cause, now - since, self._random.random())
         job.wake_at = min(wake_at, job.deadline + 0.001) if job.deadline > now else wake_at
         job.headers[headers.WAKE_AT] = write_time(job.wake_at)
+        self._keys.release(job, job.wake_at)
         self._outbound.forward(job, now)
 
-    def _canceller(self, task: Event) -> Entry | None:
-        handler = self._queues.handler(task["handler"])
-        return self._control.canceller(task, handler.names if handler else ())
+    def _record(self, handler: Handler | None, job: Job, event: Event, now: float) -> None:
+        self._ended(handler, job, event)
+        self._outbound.record(job, event, now)
+
+    def _ended(self, handler: Handler | None, job: Job, event: Event) -> None:
+        if handler and handler.unique and event["key"]:
+            self._keys.ended(job, event)

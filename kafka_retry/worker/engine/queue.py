@@ -31,6 +31,7 @@ class TaskQueue:
     def __init__(self, handler: Handler, lane: str, quota: Quota, lanes: AllLanes | None) -> None:
         self.handler, self.lane, self.quota = handler, lane, quota
         self.quotas = (quota, lanes.quota) if lanes else (quota,)
+        self.awaiting_key: dict[Job, None] = {}
         self.ready: deque[Job] = deque()
         self.running: dict[Job, None] = {}  # in the order of their starts
         self.breaker = Breaker() if handler.has_breaker else None
@@ -42,6 +43,10 @@ class TaskQueue:
         self.last_start = 0.0
         self._paced_from = -inf  # the last start, or the time that the rate had set for it
         self._lock = threading.Lock()
+
+    @property
+    def waiting(self) -> int:
+        return len(self.awaiting_key) + len(self.ready)
 
     def tune(self, paused: bool, rate_share: float, only_cleared: bool, patient: bool) -> None:
         """A `patient` queue lets its tasks wait here for the rate, instead of on hold."""
@@ -82,9 +87,9 @@ class TaskQueue:
         """As after a pause or a lower rate. `refusal` lets a fractional limit be passed by one."""
         return bool(self.ready) if self.paused else len(self.ready) > self.longest + 1
 
-    def refusal(self, now: float) -> str | None:
-        """Why one more task must be held, if it must."""
-        if (self.paused or self.rate < inf) and len(self.ready) >= self.longest:
+    def refusal(self, now: float, is_paced: bool = True) -> str | None:
+        """Why one more task must be held, if it must. Pauses and rates apply if it `is_paced`."""
+        if is_paced and (self.paused or self.rate < inf) and self.waiting >= self.longest:
             return self.cause
         for quota in self.quotas:
             if quota.full and quota.overflows(now):
@@ -148,14 +153,17 @@ class TaskQueue:
                 self.ready.remove(job)
                 self.ready.append(job)
 
-    def withdraw(self, unwanted: Callable[[Job], bool], keep: float = inf) -> list[Job]:
-        """Take back jobs that have not started: the unwanted, and all after the first `keep`."""
+    def withdraw(self, unwanted: Callable[[Job], bool]) -> list[Job]:
+        """Take back the unwanted ones of the jobs that have not started."""
         withdrawn: list[Job] = []
         kept: deque[Job] = deque()
         with self._lock:
             for job in self.ready:
-                (withdrawn.append if unwanted(job) or len(kept) >= keep else kept.append)(job)
+                (withdrawn.append if unwanted(job) else kept.append)(job)
             self.ready = kept
+        for job in list(filter(unwanted, self.awaiting_key)):
+            del self.awaiting_key[job]
+            withdrawn.append(job)
         return withdrawn
 
     def _set_rate(self) -> None:

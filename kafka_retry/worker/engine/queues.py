@@ -42,6 +42,9 @@ class Queues:
     def handler(self, name: str) -> Handler | None:
         return self._handlers.get(name)
 
+    def handlers(self) -> list[Handler]:
+        return [handler for name, handler in self._handlers.items() if name == handler.name]
+
     def find(self, handler: Handler, lane: str) -> TaskQueue:
         name = handler.name, lane if handler.has_lanes else ""
         if not (queue := self._queues.get(name)):
@@ -53,6 +56,7 @@ class Queues:
         """After a change of handlers or of live settings."""
         for name, declared in list(self._declared.items()):
             handler = self._handlers.get(name) or copy(declared)  # which `configure` cannot reach
+            self._control.declare(handler.names)
             handler.configure(self._settings, self._control.overrides(name))
             self._handlers |= dict.fromkeys(handler.names, handler)
         self.retune()
@@ -64,15 +68,25 @@ class Queues:
         for queue in self:
             self._tune(queue)
 
-    def put(self, queue: TaskQueue, job: Job, now: float) -> None:
+    def put(self, queue: TaskQueue, job: Job, now: float, needs_key: bool = False) -> None:
         job.queued_at = now
         self.in_hand += 1
         for quota in queue.quotas:
             quota.add(job.size, now)
             if quota.full:
                 self._full.add(quota)
-        queue.ready.append(job)
+        if needs_key:
+            queue.awaiting_key[job] = None
+        else:
+            queue.ready.append(job)
         self.active[queue] = None
+
+    def stop_awaiting(self, queue: TaskQueue, job: Job) -> bool:
+        """Take out a job whose key request is answered. False if it has been withdrawn since."""
+        if is_there := job in queue.awaiting_key:
+            del queue.awaiting_key[job]
+            self.remove(queue, job)
+        return is_there
 
     def remove(self, queue: TaskQueue, job: Job) -> None:
         self.in_hand -= not job.written_off
@@ -86,10 +100,8 @@ class Queues:
         job.written_off = True
         self.in_hand -= 1
 
-    def withdraw(
-        self, queue: TaskQueue, unwanted: Callable[[Job], bool], keep: float = inf
-    ) -> list[Job]:
-        jobs = queue.withdraw(unwanted, keep)
+    def withdraw(self, queue: TaskQueue, unwanted: Callable[[Job], bool]) -> list[Job]:
+        jobs = queue.withdraw(unwanted)
         for job in jobs:
             self.remove(queue, job)
         return jobs
@@ -135,5 +147,5 @@ class Queues:
         )
 
     def _tune(self, queue: TaskQueue) -> None:
-        paused = self._control.is_paused(queue.handler.names, queue.lane)
+        paused = self._control.is_paused(queue.handler.name, queue.lane)
         queue.tune(paused, self._rate_share, self._only_cleared, self._patient)

@@ -10,6 +10,7 @@ from kafka_retry.core.event import (
     CALLER,
     FAILED,
     GAVE_UP,
+    KEY_NOTE,
     MAX_EVENT_BYTES,
     NOT_RETRYABLE,
     OUTCOME,
@@ -32,9 +33,11 @@ from kafka_retry.wire.ids import derived_id
 from kafka_retry.wire.records import Write, cancellation, read_task, wrap_junk
 from kafka_retry.worker.engine.intake import Intake
 from kafka_retry.worker.engine.job import JOB_OVERHEAD, Job, PastDeadline
+from kafka_retry.worker.engine.keys import KeyRequests
 from kafka_retry.worker.engine.leases import Leases
 from kafka_retry.worker.engine.outbound import Outbound
 from kafka_retry.worker.engine.outcomes import Outcomes
+from kafka_retry.worker.engine.queue import TaskQueue
 from kafka_retry.worker.engine.queues import Queues
 from kafka_retry.worker.recovery.poison import PoisonDetector
 
@@ -53,6 +56,7 @@ class Router:
     _outbound: Outbound
     _outcomes: Outcomes
     _poison: PoisonDetector
+    _keys: KeyRequests
     _unframe: Unframe | None
     _crowded_until: float = 0.0  # after one task is refused, others probably will be
 
@@ -82,7 +86,10 @@ class Router:
         if job.size > _LARGEST_JOB:
             raise Undecodable(f"it is larger than {MAX_EVENT_BYTES:,} bytes")
         try:
-            return read_task(job.value, job.headers, job.appended_at, self._unframe)
+            task = read_task(job.value, job.headers, job.appended_at, self._unframe)
+            if task["secrets"]:  # which could not be kept out of errors unless they are JSON
+                Stored(task["arguments"], task["secrets"]).secret_texts()
+            return task
         except Undecodable:
             raise
         except Exception as error:
@@ -95,7 +102,7 @@ class Router:
 
     def _hold_undecoded(self, job: Job, now: float) -> bool:
         handler = self._queues.handler(read_text(job.headers, headers.HANDLER))
-        if not handler or handler.in_force.policy.deadline:
+        if not handler or handler.unique or handler.in_force.policy.deadline:
             return False
         if handler.has_lanes and headers.LANE not in job.headers:
             return False
@@ -107,15 +114,17 @@ class Router:
     def _route(self, job: Job, task: Event, now: float) -> None:
         """The event has the last word: headers may be missing or wrong."""
         handler = self._queues.handler(task["handler"])
-        if handler and task["kind"] in (SUBMITTED, FAILED):
-            handler.complete(task)
-        if task["kind"] in (RUNNING, RESULT):
+        kind = task["kind"]
+        if handler and kind not in (RESULT, KEY_NOTE):
+            handler.complete(task, is_new=kind in (SUBMITTED, FAILED))
+        has_key = handler is not None and handler.unique and bool(task["key"])
+        if kind in (RUNNING, RESULT):
             self._follow_lease(job, task, now)
-        elif self._control.has_markers and self._outcomes.is_marked(task):
+        elif kind == KEY_NOTE:
+            self._pass_on_note(handler if has_key else None, job, now)
+        elif self._control.has_markers and self._is_marked(task, has_key):
             self._outcomes.close_marked(job, now)
-        elif job.wake_at > now or (
-            task["due_at"] > now and not (handler and handler.unique and task["key"])
-        ):
+        elif job.wake_at > now or (task["due_at"] > now and not has_key):
             self._outcomes.wait_until_due(job, now)
         elif not handler:
             self._outcomes.hold_unfit(job, f"no handler is named {task['handler']!r:.210}", now)
@@ -126,12 +135,28 @@ class Router:
         else:
             self._queue(handler, job, task, now)
 
+    def _is_marked(self, task: Event, has_key: bool) -> bool:
+        """A cancel that came late leaves a `unique` task to the key table, which knows whether it
+        stands in for a task that was stored after that cancel."""
+        marker = self._control.canceller(task)
+        is_sure = marker is not None and not (has_key and marker.before < inf)
+        return is_sure or self._control.is_superseded(task)
+
+    def _pass_on_note(self, handler: Handler | None, job: Job, now: float) -> None:
+        if not handler:
+            self._outbound.settle(job)
+        elif job.wake_at > now:
+            self._outbound.forward(job, now)
+        else:
+            self._enter(self._queues.find(handler, ""), job, False, now)
+
     def _follow_lease(self, job: Job, event: Event, now: float) -> None:
         if not job.partition.kind.has_leases:
             self._outcomes.bury(job, "leases and results belong on the leases topic", now)
         elif event["kind"] == RUNNING:
-            self._leases.open(job, self._intake.skew)
-        elif lease := self._leases.close(job, event):
+            if result := self._leases.open(job, self._intake.skew):
+                self._follow_lease(result, result.event, now)
+        elif lease := self._leases.close(job, now):
             # The broker rounds its times down to a millisecond, which would make the retry early.
             ended_at = min(job.appended_at + 0.001 - self._intake.skew, now)
             try:
@@ -185,22 +210,29 @@ class Router:
     def _queue(self, handler: Handler, job: Job, task: Event, now: float) -> None:
         task["due_at"] = task["due_at"] or min(task["created_at"] - self._intake.skew, now)
         job.deadline = deadline_of(task, handler.in_force.policy) or inf
-        if job.deadline < now:
+        # One that is marked is here only to ask the key table, and nothing may delay that.
+        is_marked = handler.unique and self._control.is_marked(task)
+        if job.deadline < now and not is_marked:
             self._outcomes.not_attempted(handler, job, PastDeadline(), now)
-            return
-        if handler.has_lanes and not task["lane"]:
-            handler.complete(task)
-        queue = self._queues.find(handler, task["lane"])
-        if cause := queue.refusal(now):
-            self._crowded_until = now + 1
-            job.headers |= headers.headers_of(task)
-            self._outcomes.hold(handler, job, cause, now)
             return
         if not task["attempt"]:
             # A crash can repeat a move between tiers, so a record that has moved may exist twice.
             moved = headers.FIRST_APPENDED_AT in job.headers
             job.may_have_run = moved or job.appended_at <= job.partition.doubt_until
-        self._queues.put(queue, job, now)
+        queue = self._queues.find(handler, task["lane"])
+        must_stay = is_marked or (self._poison.must_stay(job) and not queue.paused)
+        self._enter(queue, job, task["due_at"] <= now and not must_stay, now)
+
+    def _enter(self, queue: TaskQueue, job: Job, is_paced: bool, now: float) -> None:
+        if cause := queue.refusal(now, is_paced):
+            self._crowded_until = now + 1
+            job.headers |= headers.headers_of(job.event)
+            self._outcomes.hold(queue.handler, job, cause, now)
+        elif queue.handler.unique and job.event["key"]:
+            self._queues.put(queue, job, now, needs_key=True)
+            self._keys.ask(queue, job)
+        else:
+            self._queues.put(queue, job, now)
 
     def _reject(self, job: Job, error: Undecodable, now: float) -> None:
         partition = job.partition

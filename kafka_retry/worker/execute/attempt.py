@@ -1,14 +1,14 @@
 """One attempt in a worker, for a plain handler and for an `async` one."""
 
 from asyncio import CancelledError
-from typing import Any, NamedTuple
+from typing import Any
 
 from kafka_retry.calling.lease import Lease
 from kafka_retry.calling.nesting import Failure, Frame, store
 from kafka_retry.calling.records import RAW_IS_RECORD, record_of
 from kafka_retry.calling.sender import Sender, off_loop
 from kafka_retry.core.attempt import running
-from kafka_retry.core.decide import Outcome, decide
+from kafka_retry.core.decide import Outcome
 from kafka_retry.core.errors import ConfigError, NotScheduled, Unavailable
 from kafka_retry.core.event import FAILED, NOT_RETRYABLE, POSITIONS, SUCCEEDED, Event
 from kafka_retry.core.rules import parse_rule
@@ -18,17 +18,9 @@ from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.wire.ids import new_id
 from kafka_retry.worker.engine.job import Deferred, Job, NotAttempted, PastDeadline, Result
-from kafka_retry.worker.execute.unique import Claims
 
 # No task is queued for longer, unless the whole process was frozen and has lost its partitions.
 _LONGEST_SURE_WAIT = 10.5
-
-
-class Services(NamedTuple):
-    """What the rarer kinds of attempt do their I/O with."""
-
-    sender: Sender
-    claims: Claims
 
 
 _NOT_ATTEMPTED = Unfit, NotAttempted
@@ -58,17 +50,12 @@ class _Retry(Frame):
             except ConfigError as error:
                 raise Unfit(str(error)) from None
 
-    def before(self, services: Services, began: float | None = None) -> None:
-        """It blocks, for a claim or a lease."""
-        handler, job = self._declared, self._job
-        if handler.unique and self._key:
-            services.claims.begin(handler, job.event, job.started_at)
-        if handler.late_result:
-            try:
-                self._lease = Lease(services.sender, handler, job.event, "", began)
-            except Unavailable:
-                raise Deferred from None
-            self.token, job.leased = str(self._lease.token), True
+    def take_lease(self, sender: Sender, began: float | None = None) -> None:
+        try:
+            self._lease = Lease(sender, self._declared, self._job.event, "", began)
+        except Unavailable:
+            raise Deferred from None
+        self.token, self._job.leased = str(self._lease.token), True
 
     def returned(self, result: Any) -> list[Failure]:
         if self._declared.retry_if and (failed := self._declared.failure_in(result)):
@@ -91,20 +78,14 @@ class _Retry(Frame):
         self.outcome = handler.outcome_of(error, name, job.event, job.started_at)
         return self.to_store(None if name == NOT_RETRYABLE else error)
 
-    def after(self, services: Services, inner: list[Failure], began: float | None = None) -> None:
-        """It blocks, to store what nested calls left, and to end a claim or a lease."""
-        handler, job = self._declared, self._job
+    def after(self, inner: list[Failure], began: float | None = None) -> None:
+        """It blocks, to store what nested calls left, and to end a lease."""
         try:
             store(inner, began)
         except NotScheduled as error:
             self.raised(error)
-        if job.leased and self.outcome.name != SUCCEEDED:
+        if self._job.leased and self.outcome.name != SUCCEEDED:
             self._lease.end(self.outcome)
-        if handler.unique and self._key:
-            now = services.sender.clock.now()
-            services.claims.end(
-                handler, decide(job.event, self.outcome, handler.in_force.policy, now)
-            )
 
 
 def running_task() -> tuple[Event, str | None]:
@@ -114,11 +95,11 @@ def running_task() -> tuple[Event, str | None]:
     return it._job.event, it.token
 
 
-def attempt(handler: Handler, job: Job, services: Services) -> Result:
+def attempt(handler: Handler, job: Job, sender: Sender) -> Result:
     try:
         it = _Retry(handler, job)
-        if handler.needs_services:
-            it.before(services)
+        if handler.late_result:
+            it.take_lease(sender)
     except _NOT_ATTEMPTED as why_not:
         return why_not
     try:
@@ -128,16 +109,16 @@ def attempt(handler: Handler, job: Job, services: Services) -> Result:
         inner = it.returned(result)
     except BaseException as error:  # even `sys.exit()` must not end the thread
         inner = it.raised(error)
-    if inner or handler.needs_services:
-        it.after(services, inner)
+    if inner or job.leased:
+        it.after(inner)
     return it.unfit or it.outcome
 
 
-async def attempt_async(handler: Handler, job: Job, services: Services) -> Result:
+async def attempt_async(handler: Handler, job: Job, sender: Sender) -> Result:
     try:
         it = _Retry(handler, job)
-        if handler.needs_services:
-            await off_loop(it.before, services)
+        if handler.late_result:
+            await off_loop(it.take_lease, sender)
     except _NOT_ATTEMPTED as why_not:
         return why_not
     except CancelledError:
@@ -149,9 +130,9 @@ async def attempt_async(handler: Handler, job: Job, services: Services) -> Resul
         inner = it.returned(result)
     except BaseException as error:  # a timeout's cancellation too, which the engine recognises
         inner = it.raised(error)
-    if inner or handler.needs_services:
+    if inner or job.leased:
         try:
-            await off_loop(it.after, services, inner)
+            await off_loop(it.after, inner)
         except CancelledError as error:
             it.raised(error)
     return it.unfit or it.outcome

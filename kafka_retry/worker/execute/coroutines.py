@@ -8,9 +8,10 @@ from contextvars import Context
 from functools import partial
 from math import inf
 
+from kafka_retry.calling.sender import Sender
 from kafka_retry.worker.engine.job import Deferred, Job
 from kafka_retry.worker.engine.queue import TaskQueue
-from kafka_retry.worker.execute.attempt import Services, attempt_async
+from kafka_retry.worker.execute.attempt import attempt_async
 from kafka_retry.worker.execute.done import Done
 from kafka_retry.worker.execute.event_loop import BorrowedLoop, OwnLoop
 
@@ -18,10 +19,8 @@ from kafka_retry.worker.execute.event_loop import BorrowedLoop, OwnLoop
 class Coroutines:
     """Uses the service's own event loop if given one, and otherwise starts its own."""
 
-    def __init__(
-        self, done: Done, services: Services, loop: asyncio.AbstractEventLoop | None
-    ) -> None:
-        self._done, self._services = done, services
+    def __init__(self, done: Done, sender: Sender, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._done, self._sender = done, sender
         self._borrowed = loop
         self._host: OwnLoop | BorrowedLoop | None = None
         self.unanswered_since = inf
@@ -62,7 +61,7 @@ class Coroutines:
     async def _run(self, queue: TaskQueue, job: Job) -> None:
         job.started_at = time.time()
         try:
-            result = await attempt_async(queue.handler, job, self._services)
+            result = await attempt_async(queue.handler, job, self._sender)
         except (Exception, SystemExit) as error:  # in our own code; the slot must still come free
             result = error
         self._tasks.pop(job, None)

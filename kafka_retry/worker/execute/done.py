@@ -18,6 +18,9 @@ class Done:
         self._ended.append((queue, job, result, time.time()))
         self._bell.ring()
 
+    def ring(self) -> None:
+        self._bell.ring()
+
     def take(self, wait: float) -> list[tuple[TaskQueue, Job, Result, float]]:
         self._bell.wait(0 if self._ended else wait)
         return [self._ended.popleft() for _ in range(len(self._ended))]

@@ -6,9 +6,10 @@ from collections import Counter
 from contextvars import Context
 from queue import Empty, SimpleQueue
 
+from kafka_retry.calling.sender import Sender
 from kafka_retry.observe.logs import Throttled
 from kafka_retry.worker.engine.queue import TaskQueue
-from kafka_retry.worker.execute.attempt import Services, attempt
+from kafka_retry.worker.execute.attempt import attempt
 from kafka_retry.worker.execute.done import Done
 
 _IDLE_THREAD_LIFE = 60.0
@@ -19,8 +20,8 @@ class Threads:
     few threads and slow ones their whole share. They are daemons, since one may hang for good.
     """
 
-    def __init__(self, done: Done, services: Services) -> None:
-        self._done, self._services = done, services
+    def __init__(self, done: Done, sender: Sender) -> None:
+        self._done, self._sender = done, sender
         self._calls: SimpleQueue[TaskQueue | None] = SimpleQueue()
         self._lock = threading.Lock()
         self._idle = 0
@@ -60,7 +61,7 @@ class Threads:
                 if queue not in self._called and queue.can_start(job.started_at):
                     self.wake(queue)
                 try:
-                    result = Context().run(attempt, queue.handler, job, self._services)
+                    result = Context().run(attempt, queue.handler, job, self._sender)
                 except BaseException as error:  # in our own code; the slot must still come free
                     result = error
                 self._done.put(queue, job, result)

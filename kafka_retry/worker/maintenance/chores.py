@@ -3,21 +3,25 @@
 import threading
 import time
 from queue import SimpleQueue
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kafka_retry.core.control import BREAKERS
 from kafka_retry.core.offsets import Name
 from kafka_retry.handlers.diagnostics import host
+from kafka_retry.handlers.handler import Handler
 from kafka_retry.kafka import clients, topics
 from kafka_retry.kafka.cluster import Cluster, KafkaCluster, connect
+from kafka_retry.kafka.control import read_control
 from kafka_retry.observe.logs import Throttled
 from kafka_retry.wire.entries import put, remove
 from kafka_retry.worker.engine.engine import Engine
-from kafka_retry.worker.execute.unique import Claims
 from kafka_retry.worker.maintenance.gauges import Gauges, View
-from kafka_retry.worker.maintenance.prune import MARKER_MARGIN, prune
+from kafka_retry.worker.maintenance.prune import MARKER_MARGIN, close_cancelled, prune
 from kafka_retry.worker.maintenance.trim import Trimmer, find_unseen
 from kafka_retry.worker.recovery.truncation import Questions
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine as Database
 
 _INTERVAL = 2.0
 _SLOW_INTERVAL = 30.0
@@ -28,18 +32,22 @@ class _Snapshot(NamedTuple):
     views: dict[Name, View]
     broker_now: float
     breakers: list[tuple[str, str]]
+    cancels_heard: int
+    handlers: list[Handler]
 
 
 class Maintenance:
     def __init__(
-        self, cluster: Cluster, engine: Engine, configs: topics.Configs, claims: Claims | None
+        self, cluster: Cluster, engine: Engine, configs: topics.Configs, database: "Database | None"
     ) -> None:
-        self._settings, self._engine, self._claims = cluster.settings, engine, claims
+        self._settings, self._engine, self._database = cluster.settings, engine, database
         self.trimmer = Trimmer(self._settings.trim)
         self._gauges = Gauges(configs)
         self._topic_missing = self._closing = False
         self._all_partitions = len(cluster.work_partitions())
         self._rate_share = 0.0
+        self._cancels_heard = self._looks_left = 0
+        self._look_at = 0.0
         self._reported: list[tuple[str, str]] = []
         self._next_at = self._report_at = 0.0
         self._recount_at = self._prune_at = time.monotonic() + _SLOW_INTERVAL
@@ -68,7 +76,13 @@ class Maintenance:
             self.share_rates()
             views = {p.name: View.of(p, now) for p in engine.intake.owned()}
             breakers = engine.queues.open_breakers()[:_REPORTED_BREAKERS]
-            snapshot = _Snapshot(views, now + engine.intake.skew, breakers)
+            snapshot = _Snapshot(
+                views,
+                now + engine.intake.skew,
+                breakers,
+                engine.cancels_heard,
+                engine.queues.handlers(),
+            )
             self._work.put((engine.truncation.ask(), snapshot))
         elif in_a_hurry and (questions := engine.truncation.ask()):
             self._work.put((questions, None))
@@ -112,10 +126,21 @@ class Maintenance:
         if (tick := time.monotonic()) >= self._recount_at:
             self._recount_at = tick + _SLOW_INTERVAL
             self._all_partitions = len(cluster.work_partitions())
-        is_the_one = (self._settings.topics.inbox, 0) in seen.views
-        if is_the_one and tick >= self._prune_at:
-            self._prune_at = tick + MARKER_MARGIN
-            prune(cluster, seen.broker_now, self._claims)
+        if (self._settings.topics.inbox, 0) in seen.views:  # so that just one worker does these
+            self._close_cancelled(cluster, seen)
+            if tick >= self._prune_at:
+                self._prune_at = tick + MARKER_MARGIN
+                prune(cluster, seen.handlers, seen.broker_now, self._database)
+
+    def _close_cancelled(self, cluster: Cluster, seen: _Snapshot) -> None:
+        """Twice after each cancel, since a task may have been dying just as it came."""
+        if seen.cancels_heard != self._cancels_heard:
+            self._cancels_heard, self._looks_left = seen.cancels_heard, 2
+        if self._looks_left and (began := time.monotonic()) >= self._look_at:
+            close_cancelled(cluster, read_control(cluster), seen.handlers)
+            self._looks_left -= 1
+            # It reads every dead letter, which may take a fifth of the time at most.
+            self._look_at = time.monotonic() + 4 * (time.monotonic() - began)
 
     def _report_breakers(self, cluster: Cluster, breakers: list[tuple[str, str]]) -> None:
         """For `status`. A report is renewed while it holds, so a dead worker's goes stale."""

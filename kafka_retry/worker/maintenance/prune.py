@@ -1,41 +1,85 @@
 """Removes control entries that have done their work, so that they do not pile up."""
 
 from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
 
-from kafka_retry.core.control import BREAKERS, CHANGE, MARKERS, SUPERSEDE, Control, Key
+from kafka_retry.core.control import (
+    BREAKERS,
+    CANCELS,
+    CHANGE,
+    HOLDING,
+    MARKERS,
+    Control,
+    Entry,
+    Key,
+)
+from kafka_retry.core.holds import UNFIT_GRACE
+from kafka_retry.handlers.handler import Handler
 from kafka_retry.kafka.cluster import Cluster
 from kafka_retry.kafka.control import read_control
-from kafka_retry.kafka.dead_letters import read_dead_letters
+from kafka_retry.kafka.dead_letters import DeadLetter, read_dead_letters
 from kafka_retry.wire.entries import remove
 from kafka_retry.wire.records import cancellation, writes_for
-from kafka_retry.worker.execute.unique import Claims
+from kafka_retry.worker.engine.keys import is_cancelled
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
 
 # By then every worker has heard of a marker, and writes no more records that it concerns.
 MARKER_MARGIN = 600.0
 _CHANGES_KEPT = 1000
 _STALE_REPORT = 600.0
+_KEYS_KEPT = 7 * 86400.0
+_PART = 1000
 
 
-def prune(cluster: Cluster, now: float, claims: Claims | None = None) -> None:
+def close_cancelled(cluster: Cluster, control: Control, handlers: list[Handler]) -> None:
+    """Take cancelled dead letters off the list, and say so in history."""
+    if not any(map(control.all, CANCELS)):
+        return
+    by_name = {name: handler for handler in handlers for name in handler.names}
+    for handler in handlers:
+        control.declare(handler.names)
+
+    def cancelled() -> Iterator[tuple[DeadLetter, Entry]]:
+        for letter in read_dead_letters(cluster):
+            if handler := by_name.get(letter.event["handler"]):
+                handler.complete(letter.event, is_new=False)
+            if marker := control.canceller(letter.event):
+                yield letter, marker
+
+    found, topics = cancelled(), cluster.settings.topics
+    while part := list(islice(found, _PART)):
+        events = [cancellation(letter.event, marker, cluster.now()) for letter, marker in part]
+        cluster.publish(write for event in events for write in writes_for(event, topics, 0))
+        cluster.publish(letter.removal for letter, _ in part)  # only now that history has it
+
+
+def prune(
+    cluster: Cluster, handlers: list[Handler], now: float, database: "Engine | None" = None
+) -> None:
     settings, control = cluster.settings, read_control(cluster)
-    if claims:
-        claims.tidy(control, now)
     spent = _spent_markers(cluster, control, now)
-    if any(key[0] != SUPERSEDE for key in spent):
-        # A dead letter must not outlive its marker, or a replay would bring it back.
-        letters = read_dead_letters(cluster)
-        closing = (
-            write
-            for letter in letters
-            if (marker := control.canceller(letter.event))
-            for event in [cancellation(letter.event, marker, now)]
-            for write in (*writes_for(event, settings.topics, now), letter.removal)
+    # Neither a dead letter nor a row of the key table may outlive the marker that cancels it.
+    close_cancelled(cluster, control, handlers)
+    if database:
+        from kafka_retry.db import keys
+
+        keys.tidy(
+            database,
+            settings.namespace,
+            now - _KEYS_KEPT,
+            lambda name, key, row: is_cancelled(control, name, key, row.task_id, row.created_at),
         )
-        cluster.publish(closing)
     changes = sorted(control.all(CHANGE).items(), key=lambda item: item[1].at)
     spent += [(CHANGE, *key) for key, _ in changes[:-_CHANGES_KEPT]]
     reports = control.all(BREAKERS).items()
     spent += [(BREAKERS, *key) for key, entry in reports if entry.at < now - _STALE_REPORT]
+    holding = control.all(HOLDING).get(())
+    if holding and holding.at < now - 2 * UNFIT_GRACE:
+        spent.append((HOLDING,))
     if spent:
         # One that was ordered again in the meantime is new, and stays.
         latest = read_control(cluster)

@@ -59,6 +59,11 @@ class PoisonDetector:
     def suspects(self, job: Job) -> Suspicion | None:
         return self._suspects.get(job.partition, {}).get(job.offset)
 
+    def must_stay(self, job: Job) -> bool:
+        """A task that may have killed the last owner is not held for a rate: suspicion is tied to
+        its offset, which a hold would change."""
+        return bool(self._survives_at) and job.appended_at <= job.partition.doubt_until
+
     def is_guilty(self, job: Job) -> bool:
         suspicion = self.suspects(job)
         if guilty := suspicion is not None and suspicion.trials >= _TRIALS_TO_CONVICT:

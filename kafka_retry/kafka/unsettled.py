@@ -1,0 +1,38 @@
+"""The tasks that workers have yet to finish, read from outside their group."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from kafka_retry.core.event import Event
+from kafka_retry.core.offsets import Name, Offsets
+from kafka_retry.kafka.cluster import Cluster
+from kafka_retry.kafka.registry import unframer
+from kafka_retry.wire.codec import Undecodable
+from kafka_retry.wire.headers import Headers, headers_in
+from kafka_retry.wire.records import append_time, read_task
+
+
+class Unsettled(NamedTuple):
+    event: Event
+    headers: Headers
+    name: Name
+    appended_at: float
+
+
+def read_unsettled(cluster: Cluster) -> Iterator[Unsettled]:
+    """From the longest tier down, which is the way that records move."""
+    topics, unframe = cluster.settings.topics, unframer(cluster.settings)
+    names = sorted(cluster.work_partitions(), key=lambda name: -topics.kind_of(name[0]).delay)
+    commits = cluster.commits("workers", names)
+    for _, same_topic in groupby(names, lambda name: name[0]):
+        for name, end in cluster.ends(list(same_topic)).items():
+            offsets: Offsets[None] = Offsets.of(commits[name])
+            for record in cluster.read(name, offsets.position, end):
+                if offsets.wants(record.offset()):
+                    headers, at = headers_in(record), append_time(record)
+                    try:
+                        event = read_task(record.value(), headers, at, unframe)
+                    except Undecodable:
+                        continue
+                    yield Unsettled(event, headers, name, at)

@@ -1,0 +1,53 @@
+"""What the names that an operator types refer to. A mistyped one is an error, and does nothing."""
+
+from dataclasses import replace
+from difflib import get_close_matches
+from itertools import chain
+
+from kafka_retry.core.control import HANDLER, Control
+from kafka_retry.core.errors import ConfigError
+from kafka_retry.core.event import GIVEN_KEY, Event
+from kafka_retry.core.filters import Filter
+from kafka_retry.handlers.keys import text_at
+from kafka_retry.kafka.cluster import Cluster
+from kafka_retry.kafka.dead_letters import read_dead_letters
+from kafka_retry.kafka.unsettled import read_unsettled
+
+
+def resolve_handler(cluster: Cluster, control: Control, name: str) -> str:
+    """Its present name. One that no worker declares must have a task, unless none has started."""
+    if is_unknown(control, name):
+        found = chain(read_dead_letters(cluster), read_unsettled(cluster))
+        if all(event["handler"] != name for event, *_ in found):
+            raise no_such_handler(control, name)
+    return control.names(name)[0]
+
+
+def resolve(cluster: Cluster, control: Control, wanted: Filter) -> Filter:
+    """The filter, for all of its handler's names."""
+    if wanted.handler:
+        resolve_handler(cluster, control, wanted.handler)
+    return with_aliases(control, wanted)
+
+
+def with_aliases(control: Control, wanted: Filter) -> Filter:
+    return replace(wanted, aliases=control.names(wanted.handler)) if wanted.handler else wanted
+
+
+def is_unknown(control: Control, name: str) -> bool:
+    declared = control.all(HANDLER)
+    return bool(declared) and (control.names(name)[0],) not in declared
+
+
+def no_such_handler(control: Control, name: str) -> ConfigError:
+    close = get_close_matches(name, [known for (known,) in control.all(HANDLER)], 1)
+    hint = "".join(f"; did you mean {each}?" for each in close)
+    return ConfigError(f"no worker or task has the handler {name!r:.210}{hint}")
+
+
+def fill_in_key(control: Control, task: Event) -> None:
+    """For a task from a sender without the handler, which no worker has seen yet."""
+    if not task["key"] and GIVEN_KEY not in task["extra"]:
+        declared = control.all(HANDLER).get(control.names(task["handler"])[:1])
+        if declared and "key" in declared.value:
+            task["key"] = text_at(declared.value["key"][0].split("."), task["arguments"])

@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from kafka_retry import RetryApp
 from kafka_retry.embedded import EmbeddedKafka
-from tests.support.databases import MariaDB, PostgreSQL
+from tests.support.databases import MariaDB, MySQL, PgBouncer, PostgreSQL
 from tests.support.deployment import Deployment
 from tests.support.pipeline import it  # noqa: F401
 
@@ -65,10 +65,10 @@ def live(kafka, namespace, tmp_path):
         yield deployment
 
 
-def _server(kind):
+def _server(kind, *arguments):
     if not kind.installed():
         pytest.skip(f"{kind.__name__} is not installed")
-    with kind() as server:
+    with kind(*arguments) as server:
         yield server
 
 
@@ -80,6 +80,16 @@ def postgresql():
 @pytest.fixture(scope="session")
 def mariadb():
     yield from _server(MariaDB)
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    yield from _server(MySQL)
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgresql):
+    yield from _server(PgBouncer, postgresql)
 
 
 @pytest.fixture(params=["sqlite", "postgresql", "mariadb"])

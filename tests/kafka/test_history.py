@@ -6,14 +6,19 @@ from random import Random
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from confluent_kafka import TopicPartition
 from sqlalchemy import select
 
+from kafka_retry import Unavailable
 from kafka_retry.core.decide import Outcome, Policy, decide, revive
 from kafka_retry.core.event import new_task
 from kafka_retry.core.filters import Filter
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.db import database, queries, tables
-from kafka_retry.db.apply import apply
+from kafka_retry.db.apply import apply, apply_batch
+from kafka_retry.db.prune import prune_some
+from kafka_retry.operate.status import status
+from kafka_retry.wire.codec import decode
 from kafka_retry.wire.ids import new_id
 from tests.support.waiting import until
 
@@ -135,3 +140,87 @@ def test_wide_rows_sunk_twice_are_there_once_and_a_refused_one_blocks_nothing(en
     assert [apply(engine, "n", events) for _ in range(2)] == [1, 1]
     for table in tables.tasks, tables.attempts:
         assert len(rows(engine, table, "n")) == 20_000
+
+
+TRIGGERS = {
+    "postgresql": "CREATE FUNCTION no() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN IF {} THEN "
+    "RAISE 'erased'; END IF; RETURN new; END $$; CREATE TRIGGER no BEFORE INSERT ON "
+    "kafka_retry_tasks FOR EACH ROW EXECUTE FUNCTION no()",
+    "mysql": "CREATE TRIGGER no_way BEFORE INSERT ON kafka_retry_tasks FOR EACH ROW IF {} THEN "
+    "SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'erased'; END IF",
+    "sqlite": "CREATE TRIGGER no BEFORE INSERT ON kafka_retry_tasks WHEN {} "
+    "BEGIN SELECT json('erased'); END",
+}
+
+
+@pytest.mark.parametrize("condition", ["new.handler = 'bad'", "1 = 1"])
+def test_a_refused_row_is_set_aside_but_a_database_that_refuses_all_is_waited_for(
+    engine, condition
+):
+    with engine.begin() as connection:
+        connection.exec_driver_sql(TRIGGERS[engine.name].format(condition))
+    events = [new_task(new_id(), name, "", "{}", NOW) for name in ("a", "bad", "c")]
+    if condition == "1 = 1":
+        with pytest.raises(Unavailable):
+            apply(engine, "n", events)
+        return
+    assert apply(engine, "n", events) == 1 and len(rows(engine, tables.tasks, "n")) == 2
+    ((*_, kept),) = rows(engine, tables.refused, "n")
+    assert decode(kept) == events[1]
+
+
+def test_paging_reaches_each_task_once_when_times_are_equal(engine, monkeypatch):
+    monkeypatch.setattr(queries, "_SEARCHED", 40)
+    events = [new_task(new_id(), "ab"[n % 2], "", "{}", NOW + n // 70) for n in range(300)]
+    apply(engine, "n", events)
+    for handler in None, "a":
+        seen, after = [], None
+        with engine.connect() as connection:
+            while after or not seen:
+                cursor = after and queries.Cursor.parse(str(after))
+                page, after = queries.search(
+                    connection, "n", Filter(handler, limit=50), None, cursor
+                )
+                seen += [task["task_id"] for task in page]
+        assert sorted(seen) == sorted(
+            e["task_id"] for e in events if handler in (None, e["handler"])
+        )
+
+
+def test_an_error_is_found_as_it_is_shown_and_a_key_exactly(engine):
+    message = "Ошибка ΟΔΟΣ É 100% (x|y)\n  [at] a\\b"
+    events = [
+        after(new_task(new_id(), "h", key, "{}", NOW), "failed", message) for key in ("a", "a ")
+    ]
+    apply(engine, "n", events)
+    found = "OSError: Ошибка", "ошибка οδος é", "100% (x|y) [at] a\\b", "oserror: ОШИБ…"
+    with engine.connect() as connection:
+        for text, count in *((text, 2) for text in found), ("100_", 0), ("x.y", 0):
+            assert len(queries.list_tasks(connection, "n", wanted := Filter(error=text))) == count
+            assert sum(map(wanted.matches, events)) == count
+        assert [t["key"] for t in queries.list_tasks(connection, "n", Filter(key="a"))] == ["a"]
+
+
+def test_history_that_expired_unread_is_an_error_everywhere(live):
+    live.app.send("h")
+    sink = live.sink()
+    until(lambda: live.statuses() and not status(live.app.settings).sink_lag)
+    sink.stop()
+    live.send_all("flaky", ({"item": item} for item in range(10)))
+    live.app._runtime.sender.publisher.close()
+    expired = [TopicPartition(live.topics.history, n, -1) for n in range(2)]
+    for answer in live.admin.delete_records(expired).values():
+        answer.result()
+    sink = live.sink()
+    until(lambda: sink.metric("errors_total", kind="history_expired") == 10)
+    sink.stop()
+    assert "ERROR" in sink.log and status(live.app.settings).history_lost == 10
+    assert "10 events expired unread" in live.cli("doctor", status=1).stdout
+
+
+def test_what_only_adds_to_a_story_does_not_bring_back_a_pruned_task(engine):
+    failed = after(new_task(new_id(), "h", "", "{}", NOW), "failed")
+    apply(engine, "n", [failed, after(failed, "succeeded")])
+    assert prune_some(engine, "n", NOW + 60) == 1
+    apply_batch(engine, "n", [], [failed], prunes=True)
+    assert rows(engine, tables.tasks, "n") == rows(engine, tables.attempts, "n") == []

@@ -72,6 +72,7 @@ class Model:
         self.tasks, self.cancels, self.pauses = [], [], []
         self.may_repeat = False  # a worker has crashed, or given up work that was under way
         self.crashes = self.deaths = 0  # the second are those by poison
+        self.outages = self.bugs = 0
         self.calm_at = inf
 
     def check(self, rows, attempts):
@@ -87,9 +88,10 @@ class Model:
         self._check_unique(told)
 
     def poison_struck(self, workers):
-        """Another crash can hide one of its deaths, and each worker may find its own copy."""
+        """Another crash can hide one of its deaths, each worker may find its own copy, and a
+        bug that holds the task makes the search start again."""
         self.deaths += 1
-        most = MOST_DEATHS * workers + self.crashes - self.deaths
+        most = MOST_DEATHS * (workers + self.bugs) + self.crashes - self.deaths
         require(self.deaths <= most, "poison is found", self.deaths)
 
     def _check_end(self, task, status, reason, at, rows):
@@ -106,7 +108,14 @@ class Model:
         elif status == "dead":
             spent = max((run.number for run in task.runs), default=0)
             expired = "deadline" in reason and "deadline" in options
-            cause = expired or spent > len(DELAYS) or {"give up", "bug", "poison"} & {*results}
+            # The detector cannot tell a task from other crashes that keep striking while it runs.
+            blamed = "killed" in reason and self.crashes > 3 and results.count("unfinished") > 1
+            cause = (
+                blamed
+                or expired
+                or spent > len(DELAYS)
+                or {"give up", "bug", "poison"} & {*results}
+            )
             require(cause, "never lost", f"dead without cause: {reason}", task)
             require(not self._surely_cancelled(task), "cancelled everywhere", task)
             if expired and not task.was_ordered("replay", "repair"):
@@ -146,7 +155,9 @@ class Model:
             require(numbers.keys() <= on_record, "on record", on_record, task)
         for run in task.runs:
             in_time = run.end - run.start < task.handler.window - HEARD_WITHIN
-            if run.result == "ok" and in_time and not task.was_ordered("run now"):
+            # A write-ahead call does not wait for its success to be stored.
+            is_unheard = run.direct and "write_ahead" in task.handler.options and self.outages
+            if run.result == "ok" and in_time and not (is_unheard or task.was_ordered("run now")):
                 require(run.number == max(numbers), "a success is the end", task)
 
     def _check_unique(self, tasks):

@@ -199,6 +199,7 @@ class World:
 
     def our_own_bug(self):
         self._bugs += 1
+        self.model.bugs += 1
 
     def strike(self):
         """Called inside the router."""
@@ -207,6 +208,7 @@ class World:
             raise RuntimeError("a bug of our own")
 
     def _take_down(self, *parts):
+        self.model.outages += "callers" in parts
         for change, pause in (1, self.random.uniform(1, 25)), (-1, 0):
             for part in parts:
                 self._down[part] += change
@@ -271,7 +273,9 @@ class World:
             stored = dict(connection.execute(select(tables.tasks.c["task_id", "status"])).all())
         for task_id, (status, *_) in ends.items():
             finished = self._retention and status != "dead"
-            allowed = (status, None, "cancelled", "merged") if finished else (status,)
+            # Once it is pruned, a copy that a crash left may end in its own way.
+            others = (None, "cancelled", "merged", *["dead"] * self.model.may_repeat)
+            allowed = (status, *others) if finished else (status,)
             require(stored.get(task_id) in allowed, "history is true", stored.get(task_id), status)
         for worker in self.group.members:
             require(not worker.engine.queues.open_breakers(), "breakers close")

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import tempfile
 import uuid
+from pathlib import Path
 
 from kafka_retry.core.errors import Unavailable
 from kafka_retry.db.database import connect, transaction
@@ -102,3 +103,49 @@ class MariaDB(_Server):
 
     def url(self, name="mysql"):
         return f"mysql://root@127.0.0.1:{self.port}/{name}"
+
+
+class MySQL(MariaDB):
+    user = "root"  # since it may be installed where only root can read
+
+    @classmethod
+    def installed(cls):
+        """MariaDB has a program of the same name."""
+        found = filter(None, (shutil.which("mysqld", path=folder) for folder in os.get_exec_path()))
+        versions = {path: subprocess.check_output([path, "--version"]) for path in found}
+        return next((path for path, text in versions.items() if b"MariaDB" not in text), None)
+
+    def create_command(self):
+        return [*self.serve_command(), "--initialize-insecure"]
+
+    def serve_command(self):
+        as_root = ["--user=root"] * (os.geteuid() == 0)
+        return [self.installed(), *super().serve_command()[1:], "--mysqlx=OFF", *as_root]
+
+
+class PgBouncer(_Server):
+    """In transaction mode, in front of a PostgreSQL server, with few connections to it."""
+
+    user = "postgres"
+
+    def __init__(self, behind):
+        self._behind = behind
+
+    @classmethod
+    def installed(cls):
+        return cls.program("pgbouncer")
+
+    def create_command(self):
+        Path(self.folder, "users").write_text('"postgres" ""')
+        Path(self.folder, "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._behind.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users\npool_mode = transaction\n"
+            "default_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        return ["true"]
+
+    def serve_command(self):
+        return [self.installed(), "pgbouncer.ini"]
+
+    url = PostgreSQL.url

@@ -5,10 +5,14 @@ import sys
 from collections import defaultdict
 from statistics import median
 
-from benchmarks import wide, workloads
+from benchmarks import backlogs, wide, workloads
 from kafka_retry.embedded import EmbeddedKafka
 
-KNOWN = {workload.__name__: workload for workload in workloads.WORKLOADS + wide.WORKLOADS}
+KNOWN = {
+    workload.__name__: workload
+    for part in (workloads, backlogs, wide)
+    for workload in part.WORKLOADS
+}
 
 
 def show(figures):
@@ -32,7 +36,7 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD[:RUNS]", help=", ".join(KNOWN))
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--chart", metavar="SVG", help="needs storm_1s and slow_io")
+    parser.add_argument("--chart", metavar="SVG", help="needs storm_real and slow_io")
     options = parser.parse_args()
     chosen = dict(name.partition(":")[::2] for name in options.names or KNOWN)
     if unknown := chosen.keys() - KNOWN.keys():

@@ -2,7 +2,10 @@
 
 from matplotlib import pyplot
 
-_PANELS = {"storm_1s": "Storm: attempts a second", "slow_io": "50 ms handler: calls a second"}
+_PANELS = {
+    "storm_real": "Storm in a real app: attempts a second",
+    "slow_io": "50 ms handler: calls a second",
+}
 
 
 def draw(results, path):

@@ -15,12 +15,14 @@ from unittest.mock import patch
 from confluent_kafka import Producer
 from confluent_kafka.admin import NewTopic
 
+from benchmarks.real import Order, order_for
 from benchmarks.stamps import PAYLOAD, Stamps
 from kafka_retry.embedded.broker import free_port
 from tests.support.deployment import COMMAND, ROOT, Deployment
 from tests.support.waiting import until
 
 CORES = os.cpu_count()
+THREADS = 200  # for a slow handler
 
 
 class Contender:
@@ -44,10 +46,6 @@ class Contender:
     def __exit__(self, *_):
         self.stack.close()
 
-    def bulk(self, items):
-        for item in items:
-            self.submit(item)
-
     def spawn(self, *command, **env):
         process = self.live.spawn(*command, env=self.load.environment() | env)
         self.stack.callback(_end_group, process)
@@ -66,23 +64,37 @@ class Ours(Contender):
     def connect(self):
         def work(item: int, payload: str) -> None: ...
 
-        names = (f"work-{number}" for number in range(self.load.handlers))
-        self.handlers = [self.live.app.retry(name, key="item")(work) for name in names]
+        def real(order: Order) -> None: ...
+
+        load, retry = self.load, self.live.app.retry
+        declared = [
+            retry(f"work-{n}", key="order.id" if load.real else "item")(real if load.real else work)
+            for n in range(load.handlers + load.others)
+        ]
+        self.handlers, self.others = declared[: load.handlers], declared[load.handlers :]
         self.live.create_topics()
 
+    def arguments(self, item):
+        return (order_for(item),) if self.load.real else (item, self.payload)
+
     def submit(self, item):
-        self.handlers[0].submit(item, self.payload)
+        self.handlers[0].submit(*self.arguments(item))
+
+    def submit_other(self, number, item):
+        self.others[number].submit(*self.arguments(item))
 
     def bulk(self, items, **options):
         for number, handler in enumerate(self.handlers):
             with handler.options(**options).batch() as batch:
                 for item in items[number :: len(self.handlers)]:
-                    batch.submit(item, self.payload)
+                    batch.submit(*self.arguments(item))
 
-    def start(self, processes=CORES):
-        options = ["--concurrency=2000"] if self.load.sleep else []
-        command = *COMMAND, "worker", "benchmarks.apps.ours:app", *options
-        return [self.spawn(*command) for _ in range(processes)]
+    def start(self, processes=CORES, concurrency=None):
+        load = self.load
+        concurrency = concurrency or (load.sleep and (THREADS if load.threads else 2000))
+        command = *COMMAND, "worker", "benchmarks.apps.ours:app"
+        options = [f"--concurrency={concurrency}"] if concurrency else []
+        return [self.spawn(*command, *options) for _ in range(processes)]
 
 
 class Spring(Contender):
@@ -91,7 +103,9 @@ class Spring(Contender):
 
     def connect(self):
         self.topic, self.partitions = self.live.namespace, self.settings.get("partitions", 6)
-        self.live.admin.create_topics([NewTopic(self.topic, self.partitions)])[self.topic].result()
+        wanted = NewTopic(self.topic, self.partitions), NewTopic(f"{self.topic}-others", 1)
+        for created in self.live.admin.create_topics(list(wanted)).values():
+            created.result()
         servers = {"bootstrap.servers": self.kafka.bootstrap_servers, "log_level": 0}
         self.producer = Producer(servers | {"enable.idempotence": True, "linger.ms": 0})
 
@@ -101,14 +115,24 @@ class Spring(Contender):
     def bulk(self, items):
         for start in range(0, len(items), 50_000):
             for item in items[start : start + 50_000]:
-                self.producer.produce(self.topic, f"{item} {PAYLOAD}", None, item % self.partitions)
+                self.producer.produce(self.topic, self.record(item), None, item % self.partitions)
             self.producer.flush()
+
+    def submit_other(self, number, item):
+        self.producer.produce(f"{self.topic}-others", self.record(item))
+        self.producer.flush()
+
+    def record(self, item):
+        return order_for(item).model_dump_json() if self.load.real else f"{item} {PAYLOAD}"
 
     def start(self, processes=CORES, *more):
         """One process, since a JVM uses every core."""
         load, target = self.load, _spring_build()
         options = {
-            **{f"load.{name}": getattr(load, name) for name in ("tasks", "failures", "path")},
+            **{
+                f"load.{name}": getattr(load, name)
+                for name in ("tasks", "failures", "path", "real")
+            },
             "load.delay": round(load.delay * 1000),
             "load.sleep": round(load.sleep * 1000),
             "load.topic": self.topic,
@@ -160,10 +184,21 @@ class Dramatiq(OnRedis):
     name, module = "Dramatiq", "benchmarks.apps.on_dramatiq"
 
     def submit(self, item):
-        self.app.work.send(item, PAYLOAD)
+        self.app.work.broker.enqueue(self._message(item))
+
+    def submit_other(self, number, item):
+        self.app.work.broker.enqueue(self._message(item, 1 + number))
+
+    def bulk(self, items):
+        self.app.dramatiq.group(map(self._message, items), broker=self.app.work.broker).run()
+
+    def _message(self, item, number=0):
+        if self.load.real:
+            return self.app.orders[number].message(order_for(item).model_dump(mode="json"))
+        return self.app.work.message(item, PAYLOAD)
 
     def start(self, processes=CORES):
-        threads, prefetch = (200, 4000) if self.load.sleep else (1, 200)
+        threads, prefetch = (THREADS, 4000) if self.load.sleep else (1, 200)
         command = sys.executable, "-m", "dramatiq", self.module, f"-p{processes}", f"-t{threads}"
         tuning = {"dramatiq_queue_prefetch": str(prefetch), "dramatiq_worker_timeout": "20"}
         return [self.spawn(*command, "--skip-logging", **tuning)]
@@ -172,12 +207,25 @@ class Dramatiq(OnRedis):
 class Celery(OnRedis):
     name, module = "Celery", "benchmarks.apps.on_celery"
 
-    def submit(self, item):
-        self.app.app.send_task("work", (item, PAYLOAD))
+    def submit(self, item, number=0, **options):
+        if self.load.real:
+            fields = order_for(item).model_dump(mode="json")
+            self.app.app.send_task(f"real{number}", [fields], **options)
+        else:
+            self.app.app.send_task("work", (item, PAYLOAD), **options)
+
+    def submit_other(self, number, item):
+        self.submit(item, 1 + number, queue="others")
+
+    def bulk(self, items):
+        with self.app.app.producer_or_acquire() as producer:
+            for item in items:
+                self.submit(item, producer=producer)
 
     def start(self, processes=CORES):
         slow = "--pool=threads", "--concurrency=100"
         pool = slow if self.load.sleep else ("--pool=solo", "--prefetch-multiplier=128")
         quiet = "--without-gossip", "--without-mingle", "--without-heartbeat", "-lCRITICAL"
+        quiet += ("-Qcelery,others",)
         command = sys.executable, "-m", "celery", "-A", self.module, "worker", *pool, *quiet
         return [self.spawn(*command, f"-nworker-{n}") for n in range(processes)]

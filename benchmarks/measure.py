@@ -1,5 +1,6 @@
 """The measurements that workloads are made of."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -50,6 +51,30 @@ def throughput(contender, processes=None, then=None):
     drain(contender)
     last = then() if then else max(contender.stamps.starts(load.failures)) + load.sleep
     return load.tasks * (load.failures + 1) / (last - min(contender.stamps.starts(0)))
+
+
+def storm_with_others(contender, per_second=20):
+    """Its attempts a second, and how late the other handlers' tasks start meanwhile."""
+    load, stamps, sent, over = contender.load, contender.stamps, [], threading.Event()
+
+    def send():
+        until(lambda: any(stamps.first_start(item) for item in range(0, load.tasks, 50)), 600)
+        over.wait(3)  # for the last worker to join the group
+        began = time.time()
+        while not over.wait(max(began + len(sent) / (per_second * load.others) - time.time(), 0)):
+            sent.append(time.time())
+            contender.submit_other(len(sent) % load.others, load.tasks + len(sent))
+
+    with ThreadPoolExecutor(1) as pool:
+        sending = pool.submit(send)
+        try:
+            figures = {"attempts/s": throughput(contender)}
+        finally:
+            over.set()
+        sending.result()
+    until(lambda: all(stamps.attempts(load.tasks + n + 1) for n in range(len(sent))))
+    late = sorted(1000 * (stamps.first_start(load.tasks + n) - at) for n, at in enumerate(sent, 1))
+    return figures | {"others' p50 ms": late[len(late) // 2], "p99 ms": late[len(late) * 99 // 100]}
 
 
 def sustained(contender, duration=10):

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 
 PAYLOAD = "x" * 200
+OTHERS_TASKS = 60_000
 _SLOTS = 4  # for each task: three start times, and a count
 
 
@@ -18,7 +19,10 @@ class Load:
     failures: int = 0
     delay: float = 1  # between attempts; 0 gives each task its own, from 1 to 60 s
     sleep: float = 0
-    handlers: int = 1
+    handlers: int = 1  # which share the tasks
+    others: int = 0  # more handlers, which get none of them
+    real: bool = False  # orders and errors as in real.py
+    threads: bool = False  # a handler that sleeps does so on a thread
     path: str = ""
     redis: str = ""
 
@@ -34,12 +38,12 @@ class Load:
 
 
 class Stamps:
-    """Item number `tasks` is the warm-up, which never fails."""
+    """Item number `tasks` is the warm-up, and later ones are the other handlers'. None fails."""
 
     def __init__(self, load):
         self._load = load
         with open(load.path, "a+b") as file:
-            file.truncate(8 * _SLOTS * (load.tasks + 1))
+            file.truncate(8 * _SLOTS * (load.tasks + 1 + OTHERS_TASKS))
             self._times = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
 
     def must_fail(self, item):
@@ -52,6 +56,9 @@ class Stamps:
 
     def attempts(self, item):
         return int(self._times[_SLOTS * item + 3])
+
+    def first_start(self, item):
+        return self._times[_SLOTS * item]
 
     def starts(self, number):
         """When each task's attempt `number`, counted from 0, started; 0 if it has not."""

@@ -72,7 +72,7 @@ def fill_history(live, tasks):
         SELECT '{live.namespace}', {task_id}, 'work-' || mod(n, 20), n, '{{}}',
             CASE WHEN mod(n, 101) = 0 THEN 'dead' ELSE 'succeeded' END, 4, 0, 'ConnectionError',
             'down ' || mod(n, 1000), {moment}, {moment}, 1 FROM generate_series(1, {tasks}) n""",
-        f"""INSERT INTO kafka_retry_attempts (namespace, task_id, event_id, number, generation,
+        f"""INSERT INTO kafka_retry_attempt_rows (namespace, task_id, event_id, number, generation,
             outcome, started_at, duration, lateness)
         SELECT '{live.namespace}', {task_id}, k, k, 0, 'failed', {moment}, 0.1, 0.001
         FROM generate_series(1, {tasks}) n, generate_series(1, 4) k ORDER BY n""",

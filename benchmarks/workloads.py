@@ -13,12 +13,13 @@ from fastavro import parse_schema, schemaless_writer
 
 from benchmarks import clients, measure
 from benchmarks.contenders import Celery, Dramatiq, Ours, Spring, TunedSpring
+from benchmarks.real import Order, order_for
 from benchmarks.stamps import PAYLOAD, Load
 from kafka_retry import Provided, Sensitive
 from kafka_retry.core.decide import bury
 from kafka_retry.core.event import new_task
+from kafka_retry.db import database
 from kafka_retry.embedded.broker import free_port
-from kafka_retry.operate import config
 from kafka_retry.wire import schemas
 from kafka_retry.wire.ids import new_id
 from tests.support.databases import PostgreSQL
@@ -26,6 +27,7 @@ from tests.support.deployment import COMMAND
 from tests.support.waiting import until
 
 MILLION = 1_000_000
+_TABLE_SIZES = "SELECT relname, pg_total_relation_size(relid) FROM pg_stat_user_tables"
 
 
 def _storm(kafka, delay, sizes):
@@ -34,8 +36,20 @@ def _storm(kafka, delay, sizes):
             yield kind.name, {"attempts/s": measure.throughput(contender)}
 
 
+def storm_real(kafka):
+    """Ten handlers, of which one storms while the others take 20 tasks a second each."""
+    for kind, tasks in {Ours: 150_000, TunedSpring: 150_000, Dramatiq: 6000, Celery: 2500}.items():
+        with kind(kafka, Load(tasks, failures=2, others=9, real=True)) as contender:
+            yield kind.name, measure.storm_with_others(contender)
+
+
 def storm_1s(kafka):
     yield from _storm(kafka, 1, {Ours: 200_000, TunedSpring: 200_000, Dramatiq: 6000, Celery: 2500})
+    with Ours(kafka, Load(200_000, failures=2, others=1)) as ours:
+        yield "with an idle second handler", {"attempts/s": measure.throughput(ours)}
+
+
+def default_spring(kafka):
     # Its last 500 tasks would take minutes, since each failure then waits out an empty fetch.
     with Spring(kafka, Load(20_000, failures=2)) as spring:
         yield Spring.name, {"attempts/s": measure.sustained(spring, 5)}
@@ -47,11 +61,18 @@ def storm_10s(kafka):
 
 
 def storm_with_sink(kafka):
-    with PostgreSQL() as server:
-        yield Ours.name, {"attempts/s": sink_throughput(kafka, server.new_database(), 100_000)}
+    for name, real in ("toy", False), ("real app", True):
+        with PostgreSQL() as server:
+            url, tasks = server.new_database(), 60_000
+            figures = {"attempts/s": sink_throughput(kafka, url, tasks, real)}
+            with database.transaction(database.connect(url)) as connection:
+                sizes = dict(connection.exec_driver_sql(_TABLE_SIZES).all())
+            of_tasks = sizes.pop("kafka_retry_tasks")
+            figures["bytes an attempt"] = sum(sizes.values()) / (3 * tasks)
+            yield name, figures | {"bytes a task": of_tasks / tasks}
 
 
-def sink_throughput(kafka, url, tasks):
+def sink_throughput(kafka, url, tasks, real=False):
     """Until the last row is in. The sink starts with the workers, on the whole backlog."""
 
     def last_row():
@@ -66,15 +87,18 @@ def sink_throughput(kafka, url, tasks):
         sink = ours.live.sink()
         return start(*arguments)
 
-    with Ours(kafka, Load(tasks, failures=2), database_url=url) as ours:
+    with Ours(kafka, Load(tasks, failures=2, real=real), database_url=url) as ours:
         sink, start, ours.start = None, ours.start, with_sink
         return measure.throughput(ours, then=last_row)
 
 
 def slow_io(kafka):
-    for kind, tasks in {Ours: 60_000, TunedSpring: 40, Dramatiq: 10_000, Celery: 2500}.items():
-        with kind(kafka, Load(tasks, sleep=0.05), partitions=1) as contender:
+    """One process and six partitions each."""
+    for kind, tasks in {Ours: 15_000, TunedSpring: 480, Dramatiq: 10_000, Celery: 2500}.items():
+        with kind(kafka, Load(tasks, sleep=0.05, threads=True)) as contender:
             yield kind.name, {"calls/s": measure.throughput(contender, processes=1)}
+    with Ours(kafka, Load(60_000, sleep=0.05)) as ours:
+        yield f"{Ours.name}, async", {"calls/s": measure.throughput(ours, processes=1)}
 
 
 def _lateness(kafka, kinds, per_second, seconds, delay):
@@ -148,7 +172,24 @@ def calls(kafka):
     for kind in Dramatiq, Celery:
         with kind(kafka, Load(1)) as peer:
             one, many = measure.rate(peer.submit), measure.rate(peer.submit, 16)
-            yield kind.name, {"1 thread /s": one, "16 threads /s": many}
+            batch = 5000 / measure.seconds(partial(peer.bulk, range(5000)))
+            yield kind.name, {"1 thread /s": one, "16 threads /s": many, "batch /s": batch}
+
+
+def calls_with_a_model(kafka):
+    def succeed(order: Order) -> None: ...
+
+    def micros(function, order=order_for(1)):  # noqa: B008
+        return min(timeit.repeat(lambda: function(order), number=10_000, repeat=5)) * 100
+
+    for kind, tasks in (Ours, 40_000), (Dramatiq, 5000), (Celery, 2500):
+        with kind(kafka, Load(1, real=True)) as contender:
+            contender.submit(0)
+            figures = {"batch /s": tasks / measure.seconds(partial(contender.bulk, range(tasks)))}
+            if kind is Ours:
+                declared = contender.live.app.retry("succeed", key="order.id")(succeed)
+                figures["µs added to a success"] = micros(declared) - micros(succeed)
+            yield kind.name, figures
 
 
 def features(kafka):
@@ -179,7 +220,7 @@ def features(kafka):
                 app.around()(nullcontext)
             function = {"a provider": provided, "a secret": secret}.get(name, plain)
             function = app.retry("h", key="item", **chosen)(function)
-            tasks = 500 if name in ("unique", "late_result") else 10_000
+            tasks = 2000 if name == "late_result" else 10_000
             with function.batch() as batch:
                 for item in range(tasks):
                     batch.submit(item, PAYLOAD)
@@ -280,18 +321,6 @@ def million_dead_letters(kafka):
         yield Ours.name, figures
 
 
-def rate_limited_neighbour(kafka):
-    """One handler's lateness while 500,000 overdue tasks of another wait for its 100 a second."""
-    with Ours(kafka, Load(3000, failures=1, delay=2, handlers=2)) as ours:
-        config.set_values(ours.live.app.settings, "work-1", {"rate": "100/s"})
-        measure.warm_up(ours)
-        limited = ours.handlers.pop()
-        with limited.batch() as batch:
-            for _ in range(500_000):
-                batch.submit(ours.load.tasks, PAYLOAD)
-        yield Ours.name, measure.lateness(ours, 200)
-
-
 def start_up(kafka):
     with Ours(kafka, Load(1)) as ours:
         ours.submit(0)
@@ -303,7 +332,9 @@ def start_up(kafka):
 
 
 WORKLOADS = [
+    storm_real,
     storm_1s,
+    default_spring,
     storm_10s,
     storm_with_sink,
     slow_io,
@@ -313,12 +344,12 @@ WORKLOADS = [
     lateness_5000_random,
     million_waiting,
     calls,
+    calls_with_a_model,
     features,
     relay,
     inbox_events,
     http_ingest,
     http_dispatch,
     million_dead_letters,
-    rate_limited_neighbour,
     start_up,
 ]

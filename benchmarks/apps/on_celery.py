@@ -2,6 +2,7 @@ import time
 
 from celery import Celery
 
+from benchmarks.real import Order, connection_error
 from benchmarks.stamps import Load, Stamps
 
 load = Load.from_environment()
@@ -17,3 +18,13 @@ def work(self, item, payload):
         raise self.retry(countdown=load.delay_of(item))
     if load.sleep:
         time.sleep(load.sleep)
+
+
+def real(self, fields):
+    order = Order.model_validate(fields)
+    if stamps.must_fail(order.id):
+        raise self.retry(countdown=load.delay) from connection_error(order.id)
+
+
+for number in range(1 + load.others):
+    app.task(name=f"real{number}", bind=True, max_retries=5)(real)

@@ -1,8 +1,10 @@
 import asyncio
+import time
 from datetime import timedelta
 
+from benchmarks.real import Order, connection_error
 from benchmarks.stamps import Load, Stamps
-from kafka_retry import RetryAfter, RetryApp
+from kafka_retry import RetryAfter, RetryApp, transient
 
 load = Load.from_environment()
 stamps = Stamps(load)
@@ -16,11 +18,25 @@ def plain(item: int, payload: str) -> None:
         raise RetryAfter(timedelta(seconds=load.delay_of(item)))
 
 
-async def slow(item: int, payload: str) -> None:
+def real(order: Order) -> None:
+    if stamps.must_fail(order.id):
+        raise connection_error(order.id)
+
+
+def sleeps(item: int, payload: str) -> None:
+    stamps.must_fail(item)
+    time.sleep(load.sleep)
+
+
+async def awaits(item: int, payload: str) -> None:
     stamps.must_fail(item)
     await asyncio.sleep(load.sleep)
 
 
-for number in range(load.handlers):
-    rule = ",".join([f"{load.delay}s"] * 5)
-    app.retry(f"work-{number}", rule=rule, key="item")(slow if load.sleep else plain)
+for number in range(load.handlers + load.others):
+    name, rule = f"work-{number}", ",".join([f"{load.delay}s"] * 5)
+    if load.real:
+        app.retry(name, on=transient, rule=rule, key="order.id")(real)
+    else:
+        slow = sleeps if load.threads else awaits
+        app.retry(name, rule=rule, key="item")(slow if load.sleep else plain)

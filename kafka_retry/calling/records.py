@@ -9,7 +9,7 @@ from pydantic import ConfigDict, TypeAdapter
 from kafka_retry.core.decide import Outcome
 from kafka_retry.core.event import (
     FAILED,
-    GIVEN_KEY,
+    OTHER_KEY,
     OUTCOME,
     RETRY_AFTER,
     Event,
@@ -97,7 +97,7 @@ def task_for(name: str, record: KafkaRecord, failure: Outcome, now: float) -> Ev
     task = new_task(task_id, name, key, arguments.decode(), now)
     task["kind"], task["raw"] = FAILED, record.value or b""
     task["extra"] = {RAW_IS_RECORD: "null" if record.value is None else "bytes"}
-    task["extra"] |= trace_in(record.header) | ({GIVEN_KEY: ""} if key else {})
+    task["extra"] |= trace_in(record.header) | ({OTHER_KEY: ""} if key else {})
     if failure.name != FAILED:
         task["extra"][OUTCOME] = failure.name
     if failure.retry_after is not None:

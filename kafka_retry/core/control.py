@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import inf
 from typing import Any, Final, NamedTuple
 
-from kafka_retry.core.event import GIVEN_KEY, Event
+from kafka_retry.core.event import OTHER_KEY, Event
 from kafka_retry.core.keys import digest
 
 # An entry's key is its kind and what it is about. An empty handler, lane or key means all.
@@ -98,7 +98,7 @@ class Control:
         """The marker that cancels this task, if one does."""
         if entry := self.all(CANCEL_TASK).get((task["task_id"],)):
             return entry
-        entry = self.latest_cancel(task["handler"], task["key"], task["extra"].get(GIVEN_KEY, ""))
+        entry = self.latest_cancel(task["handler"], task["key"], task["extra"].get(OTHER_KEY, ""))
         return entry if entry and task["created_at"] <= entry.cutoff else None
 
     def latest_cancel(self, handler: str, *keys: str) -> Entry | None:

@@ -41,8 +41,8 @@ ARGUMENTS_BEFORE: Final = "arguments_before"
 # In a task's `extra`: how its arguments were passed, and the types that hints would not restore.
 POSITIONS: Final = "arguments.positions"
 TYPES: Final = "arguments.types"
-# In a task's `extra`, once its handler has worked out its key: any other key that it came with.
-GIVEN_KEY: Final = "key.given"
+# In a task's `extra`, once its handler has worked out its key: any second key that cancels it.
+OTHER_KEY: Final = "key.other"
 # In a repaired task's `extra`, until then: the key that it had.
 KEY_BEFORE_REPAIR: Final = "key.before_repair"
 # In a result's `extra`: its lease went to the outbox, and so may arrive after it.
@@ -54,6 +54,10 @@ RETRY_AFTER: Final = "failure.retry_after"
 # Which kinds outrank which.
 _FOR_GOOD = {SUCCEEDED: 2, CANCELLED: 1}
 _FOR_ITS_GENERATION = {MERGED: 3, DISCARDED: 2, DEAD: 1}
+
+# How a traceback starts, and what stands between those of an error and its causes.
+TRACEBACK_START: Final = "Traceback (most recent call last):\n"
+LED_TO: Final = "\nThat led to:\n\n"
 
 MAX_NAME_LENGTH = 200
 MAX_KEY_LENGTH = 255

@@ -12,7 +12,7 @@ from uuid import UUID
 
 from kafka_retry.core.durations import parse_duration
 from kafka_retry.core.errors import ConfigError
-from kafka_retry.core.event import GIVEN_KEY, Event
+from kafka_retry.core.event import OTHER_KEY, Event
 from kafka_retry.core.keys import spellings
 
 _UNIT_WORDS = re.compile(r"(?<=[0-9 ])(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r|(d)ay)s?\b")
@@ -108,7 +108,7 @@ def cause_of(dead: Event) -> str:
 
 
 def _keys_of(event: Event) -> tuple[str, str | None]:
-    return event["key"], event["extra"].get(GIVEN_KEY) or None
+    return event["key"], event["extra"].get(OTHER_KEY) or None
 
 
 def _in_any_case(letter: str) -> str:

@@ -15,7 +15,7 @@ DEFERRED: Final = "deferred"  # for the key table, a lease or the schema registr
 UNFIT_GRACE = 3600.0
 
 _SHORTEST_HOLD = 1.0
-_LONGEST_HOLD = 300.0
+LONGEST_HOLD = 300.0
 # These end at any moment, and their tasks should then be back within a minute.
 _LONGEST_FOR = {PAUSED: 60.0, BROKEN: 60.0, DEFERRED: 60.0}
 
@@ -25,6 +25,6 @@ def hold_for(cause: str, overdue: float, chance: float) -> float:
 
     `chance`, from 0 to 1, spreads the tasks so that they do not all come back at once.
     """
-    longest = min(max(1.5 * overdue, 2 * _SHORTEST_HOLD), _LONGEST_FOR.get(cause, _LONGEST_HOLD))
+    longest = min(max(1.5 * overdue, 2 * _SHORTEST_HOLD), _LONGEST_FOR.get(cause, LONGEST_HOLD))
     shortest = max(longest / 3, _SHORTEST_HOLD)
     return shortest + (longest - shortest) * chance

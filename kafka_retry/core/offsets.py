@@ -5,8 +5,12 @@ import re
 import zlib
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Generic, Self, TypeVar
+
+from kafka_retry.core import bookmarks
+from kafka_retry.core.bookmarks import Bookmark
 
 T = TypeVar("T")
 
@@ -14,7 +18,9 @@ Name = tuple[str, int]  # of a partition: its topic and its number
 
 MAX_METADATA = 3000  # Kafka refuses 4,096 characters, and the worker adds a note
 _MAX_SPAN = 2**24  # more offsets than this never compress to that size
-_FORMAT = re.compile(r"1 ([0-9]{1,8}) (\S+)")  # version, span, bitmap of what is unsettled
+# A version, a span, and a bitmap of what is unsettled in it. Version 2 is for a partition with
+# bookmarks: it adds how far above the commit that span starts, and the bookmarks.
+_FORMAT = re.compile(r"([12]) ([0-9]{1,8}) (\S+)(?: ([0-9]{1,12}) (\S+))?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +36,8 @@ class Commit:
 
 
 class Offsets(Generic[T]):
-    """Every offset below `end` is settled, unless it is in `taken` or `unread`.
+    """Every offset below `end` is settled, unless it is in `taken` or `unread`, or a bookmark
+    covers it.
 
     Records are offered in order, from `position`. So one that never comes is a gap in the log,
     such as a transaction marker, and counts as settled.
@@ -40,17 +47,27 @@ class Offsets(Generic[T]):
         self.end = 0
         self.taken: dict[int, T] = {}  # in this process's memory
         self.unread: deque[int] = deque()  # left over by an earlier owner, ascending
+        self.bookmarks: dict[int, Bookmark] = {}  # by handler id
 
     @classmethod
     def of(cls, commit: Commit) -> Self:
+        """Metadata that cannot be read settles nothing."""
         offsets = cls()
-        offsets.merge(commit)
+        offsets.end = commit.offset
+        with suppress(ValueError, zlib.error):
+            offsets.end, unread, offsets.bookmarks = _unpack(commit)
+            offsets.unread = deque(unread)
         return offsets
 
     @property
     def position(self) -> int:
         """The next offset worth reading."""
         return self.unread[0] if self.unread else self.end
+
+    @property
+    def first_unpaced(self) -> int:
+        """Of the records not in hand, the first that is not waiting for a pause or a rate."""
+        return min([self.position, *(b.offset for b in self.bookmarks.values() if not b.is_paced)])
 
     def wants(self, offset: int) -> bool:
         """Whether the record read at `offset` still needs work. If so, put it in `taken`."""
@@ -86,44 +103,65 @@ class Offsets(Generic[T]):
     def reopen(self, offsets: Iterable[int]) -> None:
         self.unread = deque(sorted({*self.unread, *offsets}))
 
+    def is_passed_over(self, handler: int, offset: int) -> bool:
+        bookmark = self.bookmarks.get(handler)
+        return bookmark is not None and bookmark.offset <= offset <= bookmark.last
+
     def merge(self, commit: Commit) -> None:
         """Add what a commit knows: a record is settled if either side says so."""
-        end, unsettled = _unpack(commit)
-        mine = {offset for offset in self.unread if offset >= end or offset in unsettled}
-        self.unread = deque(sorted(mine | {offset for offset in unsettled if offset >= self.end}))
-        self.end = max(self.end, end)
+        theirs: Offsets[T] = Offsets.of(commit)
+        my_doubt, their_doubt = self._unsure_from(theirs), theirs._unsure_from(self)
+        both = set(self.unread).intersection(theirs.unread)
+        mine = {offset for offset in self.unread if offset >= their_doubt}
+        new = {offset for offset in theirs.unread if offset >= my_doubt} - self.taken.keys()
+        self.unread = deque(sorted(both | mine | new))
+        for id in self.bookmarks.keys() | theirs.bookmarks.keys():
+            known = [side.bookmarks[id] for side in (self, theirs) if id in side.bookmarks]
+            offset = max(self._place_of(id), theirs._place_of(id))
+            newest = max(known, key=lambda bookmark: bookmark.offset)
+            self.bookmarks.pop(id, None)
+            if offset <= (last := max(bookmark.last for bookmark in known)):
+                self.bookmarks[id] = replace(newest, offset=offset, last=last)
+        self.end = max(self.end, theirs.end)
 
     def commit(self) -> Commit:
         unsettled = [*self.taken, *self.unread]
-        base = min(unsettled, default=self.end)
-        if len(unsettled) == self.end - base:
-            return Commit(base)
-        span = min(self.end - base, _MAX_SPAN)
+        first = min(unsettled, default=self.end)
+        if len(unsettled) == self.end - first and not self.bookmarks:
+            return Commit(first)
+        base = min([first, *(bookmark.offset for bookmark in self.bookmarks.values())])
+        room = MAX_METADATA - len(bookmarks.write(self.bookmarks, base, self.end))
+        span = min(self.end - first, _MAX_SPAN)
         bitmap = bytearray(span // 8 + 1)
         for offset in unsettled:
-            if (bit := offset - base) < span:
+            if (bit := offset - first) < span:
                 bitmap[bit >> 3] |= 1 << (bit & 7)
-        while (
-            len(packed := base64.b85encode(zlib.compress(bitmap[: span // 8 + 1]))) > MAX_METADATA
-        ):
+        while len(packed := base64.b85encode(zlib.compress(bitmap[: span // 8 + 1]))) > room:
             span = span * 3 // 4
-        cut = base + span
+        cut = first + span
         dropped = self.end - cut and self.end - cut - sum(offset >= cut for offset in unsettled)
-        return Commit(base, f"1 {span} {packed.decode()}", dropped)
+        if not (written := bookmarks.write(self.bookmarks, base, cut)):
+            return Commit(first, f"1 {span} {packed.decode()}", dropped)
+        return Commit(base, f"2 {span} {packed.decode()} {first - base} {written}", dropped)
+
+    def _place_of(self, handler: int) -> int:
+        """The offset below which this handler's records have been taken."""
+        return self.bookmarks[handler].offset if handler in self.bookmarks else self.end
+
+    def _unsure_from(self, other: "Offsets[T]") -> int:
+        """From here on, a record that we do not list may be one that only `other` has taken."""
+        behind = (b.offset for id, b in self.bookmarks.items() if b.offset < other._place_of(id))
+        return min(behind, default=self.end)
 
 
-def _unpack(commit: Commit) -> tuple[int, set[int]]:
-    """A commit's end, and the unsettled offsets below it. Strange metadata settles nothing."""
-    nothing: tuple[int, set[int]] = commit.offset, set()
-    if not (match := _FORMAT.fullmatch(commit.settled)):
-        return nothing
-    span = int(match[1])
-    try:
-        bitmap = zlib.decompress(base64.b85decode(match[2]))
-    except (ValueError, zlib.error):
-        return nothing
-    if len(bitmap) != span // 8 + 1:
-        return nothing
+def _unpack(commit: Commit) -> tuple[int, list[int], dict[int, Bookmark]]:
+    """Its end, the unsettled offsets below that, and its bookmarks. Raises `ValueError`."""
+    if not (match := _FORMAT.fullmatch(commit.settled)) or (match[1] == "2") != bool(match[4]):
+        raise ValueError("not a format of ours")
+    span, first = int(match[2]), commit.offset + int(match[4] or 0)
+    if len(bitmap := zlib.decompress(base64.b85decode(match[3]))) != span // 8 + 1:
+        raise ValueError("the bitmap has another length")
     bytes_set = (found.start() for found in re.finditer(rb"[^\0]", bitmap))
     bits = (8 * i + bit for i in bytes_set for bit in range(8) if bitmap[i] >> bit & 1)
-    return commit.offset + span, {commit.offset + bit for bit in bits if bit < span}
+    unsettled = [first + bit for bit in bits if bit < span]
+    return first + span, unsettled, bookmarks.read(match[5] or "", commit.offset)

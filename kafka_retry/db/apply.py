@@ -72,7 +72,9 @@ def _of_known_tasks(engine: Engine, namespace: str, events: Sequence[Event]) -> 
 
 def _write(connection: Connection, namespace: str, events: Sequence[Event], counted: bool) -> None:
     upsert(connection, tables.tasks, task_rows(namespace, events))
-    upsert(connection, tables.attempts, attempt_rows(namespace, events))
+    attempts, stacks = attempt_rows(namespace, events)
+    upsert(connection, tables.stacks, stacks)
+    upsert(connection, tables.attempts, attempts)
     upsert(connection, tables.stats, stat_rows(namespace, events) if counted else [])
 
 

@@ -13,8 +13,8 @@ from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.db import urls
 
 # Each folder of migrations, with its version table. `alembic_version` belongs to the user.
-# A release refuses a schema whose `versions` are newer than its own. `additions` leave older
-# releases working, so that old and new processes can share a database during a deploy.
+# A release refuses a schema whose `versions` are newer than its own. It accepts newer
+# `additions`, so that old and new workers and callers can share a database during a deploy.
 _VERSIONS, _ADDITIONS = "versions", "additions"
 _VERSION_TABLES = {_VERSIONS: "kafka_retry_version", _ADDITIONS: "kafka_retry_additions"}
 

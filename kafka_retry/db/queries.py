@@ -11,7 +11,8 @@ from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.core.event import HELD, STATUSES, WAITING
 from kafka_retry.core.filters import Filter
 from kafka_retry.db.rows import as_stored
-from kafka_retry.db.tables import attempts, tasks
+from kafka_retry.db.tables import attempts_view as attempts
+from kafka_retry.db.tables import tasks
 
 Record = dict[str, Any]
 

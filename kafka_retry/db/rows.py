@@ -18,8 +18,11 @@ from kafka_retry.core.event import (
     status_of,
     version_of,
 )
+from kafka_retry.db.stacks import split, stack_id
 
 Row = tuple[Any, ...]  # in the order of the table's columns
+
+_NO_TRACEBACK = split("", "")
 
 
 def task_rows(namespace: str, events: Iterable[Event]) -> list[Row]:
@@ -52,13 +55,22 @@ def task_rows(namespace: str, events: Iterable[Event]) -> list[Row]:
     ]
 
 
-def attempt_rows(namespace: str, events: Iterable[Event]) -> list[Row]:
-    """A row for each attempt, and one without a number for each other change, like a replay."""
-    rows = []
+def attempt_rows(namespace: str, events: Iterable[Event]) -> tuple[list[Row], list[Row]]:
+    """A row for each attempt, and one without a number for each other change, like a replay.
+
+    With them, the rows of the stacks that they refer to.
+    """
+    rows: list[Row] = []
+    stacks: dict[str, int] = {}
     for event in events:
         if not (outcome := event["outcome"]) and event["kind"] in (SUBMITTED, RUNNING, FAILED):
             continue
         failed = outcome and outcome != SUCCEEDED
+        message = _text(event["error_message"], MAX_MESSAGE_LENGTH) if failed else None
+        traceback = _text(event["traceback"], MAX_TRACEBACK_LENGTH) if failed else None
+        whole, stack, causes = split(traceback, message or "") if traceback else _NO_TRACEBACK
+        if stack and stack not in stacks:
+            stacks[stack] = stack_id(stack)
         rows.append(
             (
                 namespace,
@@ -71,17 +83,19 @@ def attempt_rows(namespace: str, events: Iterable[Event]) -> list[Row]:
                 event["duration"] if outcome else None,
                 event["lateness"] if outcome else None,
                 _text(event["error_type"], MAX_NAME_LENGTH) if failed else None,
-                _text(event["error_message"], MAX_MESSAGE_LENGTH) if failed else None,
-                _text(event["traceback"], MAX_TRACEBACK_LENGTH) if failed else None,
+                message,
+                whole,
                 _text(event["host"], MAX_KEY_LENGTH) if outcome else None,
                 _moment(event["due_at"]),
                 _text(event["reason"], MAX_MESSAGE_LENGTH),
                 _text(event["actor"], MAX_KEY_LENGTH),
                 _text(before := event["extra"].get(ARGUMENTS_BEFORE, ""), None),
                 _text(event["arguments"], None) if before else None,
+                stacks[stack] if stack else None,
+                *causes,
             )
         )
-    return rows
+    return rows, sorted((id, stack) for stack, id in stacks.items())
 
 
 def as_stored(text: str) -> str:

@@ -1,6 +1,18 @@
-"""The tables. docs/history.md describes the columns of the first two."""
+"""The tables. docs/history.md describes the columns of the tasks, and of the attempts' view."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    column,
+    table,
+)
 
 from kafka_retry.db.types import LONG_BYTES, LONG_TEXT, SERIAL, TABLE_OPTIONS, Moment, name
 
@@ -31,7 +43,7 @@ tasks = Table(
 )
 
 attempts = Table(
-    "kafka_retry_attempts",
+    "kafka_retry_attempt_rows",
     metadata,
     Column("namespace", name(100), primary_key=True),
     Column("task_id", name(36), primary_key=True),
@@ -51,7 +63,24 @@ attempts = Table(
     Column("actor", name(255)),
     Column("arguments_before", LONG_TEXT),
     Column("arguments_after", LONG_TEXT),
+    Column("stack_id", BigInteger),  # with these, instead of `traceback`
+    Column("cause_1", Text),
+    Column("cause_2", Text),
+    Column("cause_3", Text),
     **TABLE_OPTIONS,
+)
+
+stacks = Table(
+    "kafka_retry_stacks",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("text", Text, nullable=False),
+    **TABLE_OPTIONS,
+)
+
+# What is read: the attempts with their whole tracebacks.
+attempts_view = table(
+    "kafka_retry_attempts", *(column(each.name, each.type) for each in list(attempts.c)[:-4])
 )
 
 outbox = Table(

@@ -1,4 +1,4 @@
-"""Writes rows in bulk. Attempts are written once, counts add up, and a newer task row wins."""
+"""Writes rows in bulk. Counts add up, a newer task row wins, and the rest are written once."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from sqlalchemy.exc import DBAPIError
 
 from kafka_retry.db.database import family
 from kafka_retry.db.rows import Row
-from kafka_retry.db.tables import attempts, stats
+from kafka_retry.db.tables import stats, tasks
 from kafka_retry.db.types import Moment
 
 _COPY_TYPES: dict[type, str] = {
@@ -39,8 +39,8 @@ def _statement(connection: Connection, target: Table) -> Any:
             return insert.on_duplicate_key_update(
                 attempts=stats.c.attempts + insert.inserted.attempts
             )
-        if target is attempts:
-            return insert.on_duplicate_key_update(task_id=target.c.task_id)
+        if target is not tasks:
+            return insert.on_duplicate_key_update({values[0]: target.c[values[0]]})
         # MySQL assigns from left to right, and `version` is the last column.
         newer = insert.inserted.version > target.c.version
         return insert.on_duplicate_key_update(
@@ -51,7 +51,7 @@ def _statement(connection: Connection, target: Table) -> Any:
     if target is stats:
         added = {"attempts": stats.c.attempts + new.attempts}
         return standard.on_conflict_do_update(index_elements=key, set_=added)
-    if target is attempts:
+    if target is not tasks:
         return standard.on_conflict_do_nothing()
     replaced = {name: new[name] for name in values}
     return standard.on_conflict_do_update(

@@ -4,16 +4,24 @@ import linecache
 import os
 import socket
 from collections.abc import Callable, Iterator
-from functools import lru_cache
-from types import CodeType
+from traceback import walk_tb
 
-from kafka_retry.core.event import MAX_MESSAGE_LENGTH, MAX_NAME_LENGTH, MAX_TRACEBACK_LENGTH, clip
+from kafka_retry.core.event import (
+    LED_TO,
+    MAX_MESSAGE_LENGTH,
+    MAX_NAME_LENGTH,
+    MAX_TRACEBACK_LENGTH,
+    TRACEBACK_START,
+    clip,
+)
 from kafka_retry.forks import PerProcess
 
 _MAX_RELATED = 5
+_MOST_REMEMBERED = 512
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _OUR_FRAMES = tuple(os.path.join(_PACKAGE, part) for part in ("calling", "handlers", "worker"))
 
+_formatted: dict[tuple[object, ...], tuple[str, str, object]] = {}
 
 host = PerProcess(lambda: f"{socket.gethostname()}:{os.getpid()}").get
 
@@ -39,7 +47,7 @@ def describe(error: BaseException, hide: Callable[[str], str] = str) -> tuple[st
     name, message, text = _describe_one(error, hide)
     if error.__context__ or error.__cause__ or isinstance(error, BaseExceptionGroup):
         for cause, _ in zip(_shown_causes(error), range(_MAX_RELATED), strict=False):
-            text = f"{_describe_one(cause, hide)[2]}\nThat led to:\n\n{text}"
+            text = f"{_describe_one(cause, hide)[2]}{LED_TO}{text}"
     return name, message, text[-MAX_TRACEBACK_LENGTH:]
 
 
@@ -70,11 +78,17 @@ def _shown_causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def _describe_one(error: BaseException, hide: Callable[[str], str]) -> tuple[str, str, str]:
-    places, link = [], error.__traceback__
+    # By identity, since hashing a code object reads all of it.
+    key: list[object] = [type(error)]
+    link = error.__traceback__
     while link:
-        places.append((link.tb_frame.f_code, link.tb_lineno))
+        key += id(link.tb_frame.f_code), link.tb_lasti
         link = link.tb_next
-    name, frames = _format(type(error), tuple(places))  # type: ignore[arg-type]
+    if not (known := _formatted.get(place := tuple(key))):
+        if len(_formatted) >= _MOST_REMEMBERED:
+            _formatted.clear()
+        known = _formatted[place] = _format(error)
+    name, frames, _ = known
     try:
         message = clip(hide(str(error)), MAX_MESSAGE_LENGTH)
     except Exception:
@@ -82,8 +96,9 @@ def _describe_one(error: BaseException, hide: Callable[[str], str]) -> tuple[str
     return name, message, f"{frames}{name}: {message}\n"
 
 
-@lru_cache(maxsize=512)
-def _format(kind: type, places: tuple[tuple[CodeType, int], ...]) -> tuple[str, str]:
+def _format(error: BaseException) -> tuple[str, str, object]:
+    """Its type and its frames; and their code, which must live for as long as its id is a key."""
+    kind, places = type(error), [(f.f_code, line) for f, line in walk_tb(error.__traceback__)]
     module = "" if kind.__module__ == "builtins" else f"{kind.__module__}."
     frames = "".join(
         f'  File "{code.co_filename}", line {line}, in {code.co_name}\n'
@@ -93,6 +108,6 @@ def _format(kind: type, places: tuple[tuple[CodeType, int], ...]) -> tuple[str, 
     )
     return (
         clip(module + kind.__qualname__, MAX_NAME_LENGTH),
-        "Traceback (most recent call last):\n"
-        + clip(frames[-MAX_TRACEBACK_LENGTH:], MAX_TRACEBACK_LENGTH),
+        TRACEBACK_START + clip(frames[-MAX_TRACEBACK_LENGTH:], MAX_TRACEBACK_LENGTH),
+        places,
     )

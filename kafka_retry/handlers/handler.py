@@ -11,15 +11,16 @@ from kafka_retry.core.errors import ConfigError, GiveUp, NeverRan, RetryAfter
 from kafka_retry.core.event import (
     FAILED,
     GAVE_UP,
-    GIVEN_KEY,
     KEY_BEFORE_REPAIR,
     NOT_RETRYABLE,
+    OTHER_KEY,
     POSITIONS,
     SUCCEEDED,
     TYPES,
     Event,
     new_task,
 )
+from kafka_retry.core.keys import digest, spellings
 from kafka_retry.handlers import options as declared
 from kafka_retry.handlers.arguments import Arguments, Unfit
 from kafka_retry.handlers.callables import is_async
@@ -34,7 +35,7 @@ from kafka_retry.observe import tracing
 from kafka_retry.observe.logs import log
 from kafka_retry.observe.metrics import HandlerMetrics
 from kafka_retry.settings import Settings
-from kafka_retry.wire.ids import new_id
+from kafka_retry.wire.ids import new_event_id
 
 _LATE_RESULT = "5m"
 
@@ -134,7 +135,7 @@ class Handler:
         if binding.positions:
             task["extra"][POSITIONS] = binding.positions
         if self._has_key:
-            task["extra"][GIVEN_KEY] = ""
+            task["extra"][OTHER_KEY] = ""
         if stored.types:
             task["extra"][TYPES] = stored.types
         if self.has_lanes:
@@ -155,7 +156,7 @@ class Handler:
                 stored = stored.sealed(self.arguments.secret_names)
                 task["arguments"], task["secrets"] = stored.arguments, stored.secrets
                 task["error_message"] = stored.hider()(task["error_message"])
-        if self._has_key and GIVEN_KEY not in task["extra"]:
+        if self._has_key and OTHER_KEY not in task["extra"]:
             self._work_out_key(task)
         elif KEY_BEFORE_REPAIR in task["extra"]:
             task["key"] = task["key"] or task["extra"][KEY_BEFORE_REPAIR]
@@ -173,16 +174,28 @@ class Handler:
             return ""
 
     def _work_out_key(self, task: Event) -> None:
-        """From the values that the handler will get, as a caller with the handler would have."""
+        """From the values that the handler will get, as a caller with the handler would have.
+
+        That replaces another spelling of the same key, but not a key of the sender's own choice.
+        """
         try:
-            key = self.key_of(self.restore(task))
+            values = self.restore(task)
         except Unfit:  # it will be held, and the next worker's code may do better
             return
+        given, key = task["key"], self.key_of(values)
         extra = task["extra"] = dict(task["extra"])
         if extra.pop(KEY_BEFORE_REPAIR, key) != key:
             task["created_at"] = task["at"]  # older cancels of its new key were not meant for it
-        key = key or task["key"]
-        extra[GIVEN_KEY], task["key"] = task["key"] * (task["key"] != key), key
+        if not given or (key and given != key and self._is_a_spelling(given, key, task, values)):
+            task["key"], extra[OTHER_KEY] = key, given
+        else:
+            extra[OTHER_KEY] = "" if given == key else key
+
+    def _is_a_spelling(self, given: str, key: str, task: Event, values: Kwargs) -> bool:
+        """As `str` gives it, which is what 0.1.0 stored, or as the JSON has it."""
+        path = self._options["key"]
+        as_sent = text_at(path.split("."), task["arguments"]) if isinstance(path, str) else ""
+        return given in (as_sent, *spellings(str(self._key(values)))) or digest(given) == key
 
     def failure_in(self, result: object) -> FailedResult | None:
         try:
@@ -218,7 +231,7 @@ class Handler:
             with suppress(ValueError):
                 hide = Stored(task["arguments"], task["secrets"]).hider()
         delay = self.delay_after(error)
-        return Outcome(name, new_id(), host(), started_at, *describe(error, hide), delay)
+        return Outcome(name, new_event_id(), host(), started_at, *describe(error, hide), delay)
 
     def report(self, event: Event) -> None:
         self.metrics.record(event)

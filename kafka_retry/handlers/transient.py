@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from typing import Any
 
 from kafka_retry.core.durations import MAX_DELAY
@@ -34,6 +35,7 @@ _ALWAYS = {
     "sqlalchemy": {"TimeoutError", "DisconnectionError"},
     "psycopg_pool": {"PoolTimeout"},
 }
+_ALWAYS_KINDS = {(package, name) for package, names in _ALWAYS.items() for name in names}
 # Subclasses of those that waiting does not mend.
 _NEVER = {
     ("redis", "AuthenticationError"),
@@ -70,6 +72,8 @@ def transient(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return all(map(transient, error.exceptions))
     kinds = _kinds(error)
+    if not kinds.isdisjoint(_ALWAYS_KINDS):
+        return kinds.isdisjoint(_NEVER)
     it: Any = error
     if ("botocore", "ClientError") in kinds:
         code = it.response.get("Error", {}).get("Code") or ""
@@ -89,8 +93,6 @@ def transient(error: BaseException) -> bool:
         return was_closed or _database_is_busy(error.__cause__ or error, operational)
     if isinstance(error, OSError) and error.errno in _UNREACHABLE:
         return True
-    if any(name in _ALWAYS.get(package, ()) for package, name in kinds):
-        return not kinds & _NEVER
     return any(package in _DRIVERS for package, _ in kinds) and _database_is_busy(it, operational)
 
 
@@ -116,7 +118,13 @@ def parse_retry_after(header: str) -> float | None:
 
 
 def _kinds(error: BaseException) -> set[tuple[str, str]]:
-    return {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(error).__mro__}
+    kind: type = type(error)
+    return _kinds_of(kind)
+
+
+@lru_cache(maxsize=256)
+def _kinds_of(of: type) -> set[tuple[str, str]]:
+    return {(kind.__module__.partition(".")[0], kind.__name__) for kind in of.__mro__}
 
 
 def _answer(it: Any, kinds: set[tuple[str, str]]) -> tuple[int | None, Any] | None:

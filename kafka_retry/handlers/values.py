@@ -7,12 +7,13 @@ from contextlib import suppress
 from copy import copy, deepcopy
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from functools import lru_cache
 from itertools import repeat
 from operator import length_hint
 from typing import Any
 from uuid import UUID
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 from pydantic_core import TzInfo
 
 from kafka_retry.core.event import MAX_ARGUMENT_BYTES
@@ -24,6 +25,8 @@ _IMMUTABLE = frozenset(
     {type(None), bool, int, float, str, bytes, Decimal, UUID, datetime, date, time, timedelta}
 )
 _COLLECTIONS = (list, tuple, set, frozenset)
+_A_MODEL, _FEW_MODELS = 2, 100  # its braces, in bytes
+_new, _set = object.__new__, object.__setattr__
 _FIXED_OFFSETS = type(None), timezone, TzInfo
 
 
@@ -63,7 +66,7 @@ class _Copier:
         self._bytes = 0
 
     def copy(self, value: Any, depth: int) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in _IMMUTABLE:
             self._count(length_hint(value))
             return value
@@ -78,6 +81,8 @@ class _Copier:
         self._met.add(kind)
         if kind in self._codecs:
             return deepcopy(value)
+        if _is_plain_model(kind):
+            return self._model(value, depth)
         if (fields := fields_of(value)) is not None:
             clone = copy(value)
             if not self._flat(fields.values()):
@@ -87,6 +92,23 @@ class _Copier:
         if isinstance(value, Iterator):
             raise ValueError(f"a {kind.__name__} can be read only once")
         return self._look_alike(value, depth)
+
+    def _model(self, value: BaseModel, depth: int) -> BaseModel:
+        """As its own `__copy__` would, in a third of the time."""
+        fields = value.__dict__.copy()
+        self._bytes += _A_MODEL
+        # A few models cannot repeat a long text often enough to matter.
+        is_few = self._bytes < _FEW_MODELS * _A_MODEL
+        values = fields.values()
+        if not (_IMMUTABLE.issuperset(map(type, values)) if is_few else self._flat(values)):
+            for name, item in fields.items():
+                if not (is_few and type(item) in _IMMUTABLE):
+                    fields[name] = self.copy(item, depth - 1)
+        _set(clone := _new(type(value)), "__dict__", fields)
+        _set(clone, "__pydantic_fields_set__", value.__pydantic_fields_set__.copy())
+        _set(clone, "__pydantic_extra__", None)
+        _set(clone, "__pydantic_private__", None)
+        return clone
 
     def _look_alike(self, value: Any, depth: int) -> Any:
         """Another library's collection keeps its class if it can, for a local retry."""
@@ -125,6 +147,18 @@ class _Copier:
             raise ValueError(f"it would take more than {MAX_ARGUMENT_BYTES:,} bytes")
 
 
+@lru_cache(maxsize=1024)
+def _is_plain_model(kind: type) -> bool:
+    """Whether all that an instance holds is its declared fields."""
+    return (
+        issubclass(kind, BaseModel)
+        and not issubclass(kind, RootModel)
+        and kind.__copy__ is BaseModel.__copy__
+        and kind.model_config.get("extra") != "allow"
+        and not kind.__private_attributes__
+    )
+
+
 def fields_of(value: Any) -> Mapping[str, Any] | None:
     if isinstance(value, BaseModel):
         return vars(value) | value.model_extra if value.model_extra else vars(value)
@@ -158,7 +192,7 @@ def round_trip(schema: Schema, values: Mapping[str, Any], codecs: Codecs) -> str
 
 def _same(sent: Any, restored: Any, codecs: Codecs) -> bool:
     """Equal, and of the same types throughout: a plain string is not the enum that it equals."""
-    kind = type(sent)
+    kind: Any = type(sent)
     if kind is not type(restored):
         # Type hints may widen a number, as in 5 passed for a float or a Decimal.
         numbers = kind in (int, float) and type(restored) in (int, float, Decimal)
@@ -169,6 +203,8 @@ def _same(sent: Any, restored: Any, codecs: Codecs) -> bool:
         return bool(sent == restored or (sent != sent and restored != restored))
     if kind in codecs:  # which need not define equality
         return bool(codecs[kind].encode(sent) == codecs[kind].encode(restored))
+    if _is_plain_model(kind) and _same_flat(sent.__dict__, restored.__dict__):
+        return True
     if isinstance(sent, dict):
         return (
             sent.keys() == restored.keys()
@@ -185,3 +221,10 @@ def _same(sent: Any, restored: Any, codecs: Codecs) -> bool:
             _same(fields[n], others[n], codecs) for n in fields
         )
     return bool(sent == restored)
+
+
+def _same_flat(sent: dict[str, Any], restored: dict[str, Any]) -> bool:
+    """A quick way to see that they are the same. False does not mean that they differ."""
+    kinds = list(map(type, sent.values()))
+    is_flat = _IMMUTABLE.issuperset(kinds) and datetime not in kinds
+    return is_flat and sent == restored and kinds == list(map(type, restored.values()))

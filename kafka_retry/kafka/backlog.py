@@ -1,9 +1,9 @@
 """How many unsettled records are waiting, and how many overdue: for `status` and the metrics."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
-from kafka_retry.core.offsets import Commit, Name, Offsets
+from kafka_retry.core.offsets import Name, Offsets
 from kafka_retry.kafka.cluster import Cluster
 
 
@@ -12,13 +12,15 @@ class Progress(NamedTuple):
 
     end: int  # everything from here on is unread
     unread: Sequence[int]  # and so are these offsets below it
-    in_hand: int = 0
-    due_in_hand: int = 0
+    seen: int  # the other unsettled records: in hand, or passed over
+    seen_overdue: int
 
     @classmethod
-    def of(cls, commit: Commit) -> Self:
-        offsets: Offsets[None] = Offsets.of(commit)
-        return cls(offsets.end, offsets.unread)
+    def of(cls, offsets: Offsets[Any], due_in_hand: int = 0) -> Self:
+        bookmarks = offsets.bookmarks.values()
+        seen = len(offsets.taken) + sum(bookmark.count for bookmark in bookmarks)
+        overdue = due_in_hand + sum(each.count for each in bookmarks if not each.is_paced)
+        return cls(offsets.end, list(offsets.unread), seen, overdue)
 
 
 class Backlog(NamedTuple):
@@ -38,8 +40,8 @@ def measure(cluster: Cluster, progress: Mapping[Name, Progress], now: float) -> 
     backlogs = {}
     for name, got in progress.items():
         edge = first_waiting[name]
-        total = got.in_hand + len(got.unread) + max(ends[name] - got.end, 0)
-        overdue = got.due_in_hand + max(edge - got.end, 0) + sum(o < edge for o in got.unread)
+        total = got.seen + len(got.unread) + max(ends[name] - got.end, 0)
+        overdue = got.seen_overdue + max(edge - got.end, 0) + sum(o < edge for o in got.unread)
         if kind_of(name[0]).has_leases:  # whose attempts are running, not late
             overdue = 0
         backlogs[name] = Backlog(max(total - overdue, 0), overdue)

@@ -47,7 +47,8 @@ class _Connection:
             "message.timeout.ms": round(settings.publish_timeout * 1000),
             "error_cb": self._trouble,
         }
-        at_once = {"linger.ms": 0, "sticky.partitioning.linger.ms": 5}
+        # With one request at a time, each carries all that has queued behind the last.
+        at_once = {"linger.ms": 0, "sticky.partitioning.linger.ms": 200, "max.in.flight": 1}
         self.prompt = Channel(clients.producer(settings, tuning | at_once))
         self.bulk = Channel(clients.producer(settings, tuning | {"linger.ms": 25}))
         self.known_topics: dict[str, int] = {}  # with their numbers of partitions

@@ -10,7 +10,7 @@ from kafka_retry.kafka.cluster import Cluster
 from kafka_retry.kafka.registry import unframer
 from kafka_retry.wire.codec import Undecodable
 from kafka_retry.wire.headers import Headers, headers_in
-from kafka_retry.wire.records import append_time, read_task
+from kafka_retry.wire.records import append_time, handler_id_of, read_task
 
 
 class Unsettled(NamedTuple):
@@ -28,9 +28,11 @@ def read_unsettled(cluster: Cluster) -> Iterator[Unsettled]:
     for _, same_topic in groupby(names, lambda name: name[0]):
         for name, end in cluster.ends(list(same_topic)).items():
             offsets: Offsets[None] = Offsets.of(commits[name])
-            for record in cluster.read(name, offsets.position, end):
-                if offsets.wants(record.offset()):
-                    headers, at = headers_in(record), append_time(record)
+            for record in cluster.read(name, commits[name].offset, end):
+                headers, at, offset = headers_in(record), append_time(record), record.offset()
+                if offsets.wants(offset) or offsets.is_passed_over(
+                    handler_id_of(record, headers), offset
+                ):
                     try:
                         event = read_task(record.value(), headers, at, unframe)
                     except Undecodable:

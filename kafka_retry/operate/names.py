@@ -6,7 +6,7 @@ from itertools import chain
 
 from kafka_retry.core.control import HANDLER, Control
 from kafka_retry.core.errors import ConfigError
-from kafka_retry.core.event import GIVEN_KEY, Event
+from kafka_retry.core.event import OTHER_KEY, Event
 from kafka_retry.core.filters import Filter
 from kafka_retry.handlers.keys import text_at
 from kafka_retry.kafka.cluster import Cluster
@@ -47,7 +47,7 @@ def no_such_handler(control: Control, name: str) -> ConfigError:
 
 def fill_in_key(control: Control, task: Event) -> None:
     """For a task from a sender without the handler, which no worker has seen yet."""
-    if not task["key"] and GIVEN_KEY not in task["extra"]:
+    if not task["key"] and OTHER_KEY not in task["extra"]:
         declared = control.all(HANDLER).get(control.names(task["handler"])[:1])
         if declared and "key" in declared.value:
             task["key"] = text_at(declared.value["key"][0].split("."), task["arguments"])

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from kafka_retry.core.errors import ConfigError
-from kafka_retry.core.event import GIVEN_KEY, KEY_BEFORE_REPAIR, MAX_ARGUMENT_BYTES, Event
+from kafka_retry.core.event import KEY_BEFORE_REPAIR, MAX_ARGUMENT_BYTES, OTHER_KEY, Event
 from kafka_retry.core.jsontext import dumps, loads
 from kafka_retry.handlers.secrets import MASK, Stored
 from kafka_retry.operate.submissions import json_lines
@@ -56,7 +56,7 @@ class Repairs:
             raise self._error(line.number, f"the arguments pass {MAX_ARGUMENT_BYTES:,} bytes")
         repaired = dead | {"arguments": stored.arguments, "secrets": stored.secrets}
         # Its key and its lane may have changed with them, so a worker works those out again.
-        extra = {name: text for name, text in dead["extra"].items() if name != GIVEN_KEY}
+        extra = {name: text for name, text in dead["extra"].items() if name != OTHER_KEY}
         return repaired | {"key": "", "lane": "", "extra": extra | {KEY_BEFORE_REPAIR: dead["key"]}}
 
     def _add(self, number: int, text: str) -> None:

@@ -46,11 +46,18 @@ class MemoryDriver:
                 batch = self._cluster.logs[name][start : start + most]
                 self._fetching[name] = end = start + len(batch)
                 if batch:
-                    any_read |= engine.has_room(now)
+                    any_read |= engine.has_room()
                     engine.read(batch, now)
                 if len(batch) < most and not partition.caught_up:
                     notice = Write(partition.topic, None, partition=partition.number)
                     intake.reached_end(Stored(notice, end, now), now)
+        for want in engine.backlogs():
+            any_read = True
+            for name, bookmark in want.bookmarks.items():
+                count = min(max(want.records // len(want.bookmarks), 1), most)
+                engine.read_backlog(
+                    want, self._cluster.read(name, bookmark.offset, bookmark.offset + count), now
+                )
         engine.fire(now)
         return any_read
 

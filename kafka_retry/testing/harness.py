@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import Context
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -165,6 +165,8 @@ class RetryHarness:
                 close_cancelled(self._cluster, engine.control, engine.queues.handlers())
             if driver.flush() or self._answer_keys():
                 continue
+            if engine.backlogs():
+                continue
             waiting = (queue.opens_at for queue in engine.queues.active)
             soonest = min([engine.next_event(self._now), engine.leases.next_expiry(), *waiting])
             if soonest > until + _ROUNDING:
@@ -212,12 +214,14 @@ class RetryHarness:
 
 
 def _view(events: list[Event]) -> TaskView:
-    last = max(events, key=version_of)
+    last, arguments = max(events, key=version_of), {}
+    with suppress(ValueError, RecursionError):  # another producer may have sent anything
+        arguments = json.loads(last["arguments"])
     return TaskView(
         last["task_id"],
         last["handler"],
         last["key"] or None,
-        json.loads(last["arguments"] or "{}"),
+        arguments,
         status_of(last),
         last["attempt"],
         [event["outcome"] for event in events if event["outcome"]],

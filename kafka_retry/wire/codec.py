@@ -23,6 +23,13 @@ _SPLIT = _NAMES.index("handler")
 _HEAD = parse_schema(EVENT | {"fields": EVENT["fields"][:_SPLIT]})
 _TAIL = parse_schema(EVENT | {"fields": EVENT["fields"][_SPLIT:]})
 _tail_of = itemgetter(*_NAMES[_SPLIT:-1])  # all but the map, which cannot be a key
+_FAILURE_START = parse_schema(
+    {
+        "type": "record",
+        "name": "FailureStart",
+        "fields": [{"name": name, "type": "bytes"} for name in ("task_id", "handler")],
+    }
+)
 _LARGEST_REMEMBERED = 16_000
 
 
@@ -41,11 +48,23 @@ class Unresolved(Undecodable):
 def encode(event: Event) -> bytes:
     stream = BytesIO()
     schemaless_writer(stream, _HEAD, event)
+    return b"".join((EVENT_PREFIX, stream.getvalue(), _encode_tail(event)))
+
+
+def encode_both(event: Event) -> tuple[bytes, bytes]:
+    """With its traceback, and without. That is the last field before the tail, so the rest of
+    the work is shared."""
+    stream = BytesIO()
+    schemaless_writer(stream, _HEAD, event)
+    head, tail, size = stream.getvalue(), _encode_tail(event), len(event["traceback"].encode())
+    size += ((2 * size | 1).bit_length() + 6) // 7  # Avro writes the length first, in 7-bit parts
+    return b"".join((EVENT_PREFIX, head, tail)), b"".join((EVENT_PREFIX, head[:-size], b"\0", tail))
+
+
+def _encode_tail(event: Event) -> bytes:
     is_its_own = event["raw"] or event["secrets"] or TYPES in event["extra"]
     write = _write_tail.__wrapped__ if is_its_own else _write_tail
-    return b"".join(
-        (EVENT_PREFIX, stream.getvalue(), write(_tail_of(event), *event["extra"].items()))
-    )
+    return write(_tail_of(event), *event["extra"].items())
 
 
 def decode(value: bytes | None, unframe: Unframe | None = None) -> Event:
@@ -79,6 +98,14 @@ def decode(value: bytes | None, unframe: Unframe | None = None) -> Event:
             raise Undecodable("the event has no task id")
         event["task_id"] = task_id_for(event["handler"], task_id)
     return event
+
+
+def handler_of_failure(value: bytes) -> bytes:
+    """For another producer's record, which has no headers. Empty if it is corrupt."""
+    try:
+        return _read(BytesIO(value[len(EVENT_PREFIX) :]), _FAILURE_START)["handler"]  # type: ignore[no-any-return]
+    except Undecodable:
+        return b""
 
 
 def looks_like_event(value: bytes) -> bool:

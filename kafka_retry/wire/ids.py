@@ -16,6 +16,12 @@ def new_id() -> str:
     return str(uuid_utils.uuid7())
 
 
+def new_event_id() -> str:
+    """Without the check for a fork, which costs as much again. An event's id need only differ
+    from those of the same task."""
+    return str(uuid_utils.uuid7())
+
+
 def derived_id(*parts: object) -> str:
     """The same id for the same parts, in any process."""
     name = "/".join(map(str, parts)).encode(errors="backslashreplace").decode()

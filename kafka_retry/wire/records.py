@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
 
+from kafka_retry.core.bookmarks import handler_id
 from kafka_retry.core.control import Entry
 from kafka_retry.core.decide import close
 from kafka_retry.core.event import (
@@ -20,13 +21,21 @@ from kafka_retry.core.event import (
     MAX_NAME_LENGTH,
     MERGED,
     REPLAYED,
+    RETRYING,
     RUN_NOW,
     SUBMITTED,
     Event,
     new_task,
 )
 from kafka_retry.core.tiers import Topics
-from kafka_retry.wire.codec import Undecodable, Unframe, decode, encode
+from kafka_retry.wire.codec import (
+    Undecodable,
+    Unframe,
+    decode,
+    encode,
+    encode_both,
+    handler_of_failure,
+)
 from kafka_retry.wire.headers import (
     FIRST_APPENDED_AT,
     GENERATION,
@@ -40,8 +49,10 @@ from kafka_retry.wire.headers import (
     trace_in,
 )
 from kafka_retry.wire.ids import derived_id, is_uuid, new_id
+from kafka_retry.wire.schemas import FAILURE_PREFIX
 
 _ORIGIN, _RAW_KEY, _RAW_IS_NULL = "origin", "raw.key", "raw.null"
+_WORTH_LEAVING_OUT = 500
 
 
 class Record(Protocol):
@@ -73,8 +84,14 @@ class Write:
 def writes_for(event: Event, topics: Topics, now: float) -> tuple[Write, ...]:
     """The record that carries the task on, unless it is finished, and then its history."""
     kind = event["kind"]
-    value = encode(event)
-    history = history_write(event, value, topics)
+    # A retry has no use for the last traceback, unless it may die with no further attempt, or is
+    # to stand in for its caller's history.
+    is_needed = kind != RETRYING or event["deadline"] or event["actor"]
+    if is_needed or len(event["traceback"]) < _WORTH_LEAVING_OUT:
+        whole = value = encode(event)
+    else:
+        whole, value = encode_both(event)
+    history = history_write(event, whole, topics)
     if kind in FINISHED:
         return (history,)
     headers = headers_of(event)
@@ -91,6 +108,14 @@ def writes_for(event: Event, topics: Topics, now: float) -> tuple[Write, ...]:
     raw_key = base64.b64decode(extra[_RAW_KEY]) if _RAW_KEY in extra else None
     raw = None if _RAW_IS_NULL in extra else event["raw"]
     return Write(topics.replay, raw, raw_key, headers), history
+
+
+def handler_id_of(record: Record, headers: Headers) -> int:
+    """0 if that is not plain to see. Every version must give the same, since bookmarks go by it."""
+    name = headers.get(HANDLER)
+    if name is None and (value := record.value() or b"").startswith(FAILURE_PREFIX):
+        name = handler_of_failure(value)
+    return handler_id(name or b"")
 
 
 def read_task(

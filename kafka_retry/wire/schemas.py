@@ -49,6 +49,7 @@ def _from_result(record: dict[str, Any]) -> Event:
 
 EVENT = load("event")
 EVENT_PREFIX = prefix_of(EVENT)
+FAILURE_PREFIX = prefix_of(load("failure"))
 SMALL = {
     prefix_of(load(name)): Small(parse_schema(load(name)), expand)
     for name, expand in {"failure": _from_failure, "result": _from_result}.items()

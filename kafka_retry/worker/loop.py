@@ -21,8 +21,9 @@ from kafka_retry.wire.entries import Change
 from kafka_retry.worker.declarations import declarations
 from kafka_retry.worker.engine.engine import Engine
 from kafka_retry.worker.execute.coroutines import Coroutines
-from kafka_retry.worker.execute.done import Done
+from kafka_retry.worker.execute.done import STALL, Done
 from kafka_retry.worker.execute.threads import Threads
+from kafka_retry.worker.kafka.backlog import BacklogReaders
 from kafka_retry.worker.kafka.committer import Committer
 from kafka_retry.worker.kafka.consumer import GroupConsumer
 from kafka_retry.worker.kafka.producer import WorkerProducer
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
 _SHORTEST_GLANCE, _LONGEST_GLANCE = 0.001, 0.02
 _IDLE_WAIT = 0.1
 _LAST_WRITES = 2.0  # after the drain, so that what has finished is not repeated
-_STALL = 5.0  # after which the group may have given our partitions to another worker
 # Under the newer group protocol: three heartbeats, and longer than a dead member's session.
 _SPARE_AFTER, _SPARE_ONCE_AFTER = 15.0, 60.0
 _SWEEP_INTERVAL = 0.05
@@ -127,6 +127,8 @@ class Worker:
             self._producer = WorkerProducer(settings, engine, self._maintenance.topic_is_missing)
             stack.callback(self._producer.close)
             self._producer.announce(list(declarations(settings, self._handlers, engine.control)))
+        self._backlog = BacklogReaders(settings, engine)
+        stack.callback(self._backlog.close)
         stack.callback(self._threads.close)
         stack.callback(self._coroutines.close)
         spare_after = _SPARE_ONCE_AFTER if self._once else _SPARE_AFTER
@@ -154,19 +156,20 @@ class Worker:
     def _turn(self) -> None:
         engine, consumer = self._engine, self._consumer
         now, tick = time.time(), time.monotonic()
-        if tick - self._polled_at > _STALL:
-            for partition in engine.intake.owned():
-                engine.metadata.doubt(partition, now)
+        if tick - self._polled_at > STALL:
+            engine.doubt_all(now)
         consumer.steer(now)
         wait = max(engine.next_event(now) - now, 0.0)
-        if engine.has_room(now) or tick - self._polled_at >= _POLL_INTERVAL:
+        wants_backlog, any_came = self._backlog.fetch()
+        if engine.has_room() or tick - self._polled_at >= _POLL_INTERVAL:
             self._polled_at = tick
             # The consumer waits in whole milliseconds; `_pump` waits out the rest.
-            idle_wait = 0.0 if engine.busy else floor(min(wait, _IDLE_WAIT) * 1000) / 1000
-            if consumer.fetch(idle_wait):
-                self._stirred_at, wait = tick, 0.0
-            elif idle_wait:
-                wait = 0.0
+            is_idle = not (engine.busy or wants_backlog)
+            idle_wait = floor(min(wait, _IDLE_WAIT) * 1000) / 1000 if is_idle else 0.0
+            any_came |= consumer.fetch(idle_wait)
+            wait = 0.0 if idle_wait else wait
+        if any_came:
+            self._stirred_at, wait = tick, 0.0
         if consumer.rebalanced:
             self._maintenance.share_rates()
         glance = min(max((tick - self._stirred_at) / 20, _SHORTEST_GLANCE), _LONGEST_GLANCE)
@@ -202,4 +205,5 @@ class Worker:
             self._sweep_at = tick + _SWEEP_INTERVAL
             self._coroutines.cancel(engine.sweep(time.time()))
             self._coroutines.ping()
+            self._backlog.rest()
         self._producer.pump()

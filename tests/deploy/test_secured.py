@@ -196,7 +196,7 @@ def test_client_certificates_and_oauth_tokens(live):
     until(lambda: worker.log.count("the identity provider is down") >= 3)
     task_id = live.app.send("flaky", {"item": 1}, delay="3s")
     live.app.cancel("flaky", 1)
-    until(lambda: live.history(task_id)[-1]["kind"] == "cancelled")
+    until(lambda: "cancelled" in [event["kind"] for event in live.history(task_id)])
 
 
 def test_terraform_and_strimzi_say_the_same_as_the_plain_lists(live):

@@ -2,7 +2,7 @@
 
 from kafka_retry.core import offsets, rules
 from kafka_retry.wire.ids import new_id
-from kafka_retry.worker.engine import outbound, outcomes, queues
+from kafka_retry.worker.engine import engine, outbound, outcomes, queues, quota
 
 
 def _wrap(owner, name, change):
@@ -20,8 +20,8 @@ def never_early():
 
 
 def never_blocked():
-    """A hung handler's full queue stops the reading for much longer."""
-    queues._PATIENCE = 8
+    """One handler's full queue stops the reading for all."""
+    _wrap(engine.Engine, "has_room", lambda has_room, self: has_room and not self.queues.full)
 
 
 def rarely_twice():
@@ -39,7 +39,7 @@ def on_record():
 
 
 def bounded():
-    queues._BYTES = queues._QUEUED_TASKS = 10**12
+    quota._BYTES = queues._QUEUED_TASKS = 10**12
 
 
 def sabotage(name):

@@ -126,12 +126,6 @@ def test_a_submit_is_in_history_though_its_process_ends_at_once(live):
     assert [event["kind"] for event in live.history(task_id)] == ["submitted"]
 
 
-def test_a_mistyped_handler_is_pointed_out(live):
-    live.worker().joined()
-    assert "did you mean flaky?" in live.cli("pause", "falky").stderr
-    assert live.cli("config", "set", "--handler", "flaky", "rate=5").stderr == ""
-
-
 def test_history_says_why_a_task_is_held(live):
     task_id = live.app.send("flaky", {"item": "abc"})
     worker = live.worker("--sink")

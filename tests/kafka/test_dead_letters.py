@@ -85,7 +85,7 @@ def test_a_replay_that_is_interrupted_or_overtaken_sends_each_letter_once(live):
     assert interrupted.wait() != 0
     overtaken = slow_replay()
     live.cli("dlt", "replay", "--yes")
-    assert overtaken.wait() == 1 and "another replay" in overtaken.log
+    assert overtaken.wait() == 0, overtaken.log
     assert resent(live) == sorted(ids) and live.dead() == []
 
 

@@ -11,12 +11,13 @@ from sqlalchemy import select
 
 from kafka_retry import Unavailable
 from kafka_retry.core.decide import Outcome, Policy, decide, revive
-from kafka_retry.core.event import new_task
+from kafka_retry.core.event import LED_TO, new_task
 from kafka_retry.core.filters import Filter
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.db import database, queries, tables
 from kafka_retry.db.apply import apply, apply_batch
 from kafka_retry.db.prune import prune_some
+from kafka_retry.handlers.diagnostics import describe
 from kafka_retry.operate.status import status
 from kafka_retry.wire.codec import decode
 from kafka_retry.wire.ids import new_id
@@ -224,3 +225,33 @@ def test_what_only_adds_to_a_story_does_not_bring_back_a_pruned_task(engine):
     assert prune_some(engine, "n", NOW + 60) == 1
     apply_batch(engine, "n", [], [failed], prunes=True)
     assert rows(engine, tables.tasks, "n") == rows(engine, tables.attempts, "n") == []
+
+
+def test_each_stack_is_stored_once_and_sql_still_reads_whole_tracebacks(engine):
+    def failure(message, causes):
+        error = None
+        for text in *causes, message:
+            try:
+                raise OSError(text) from error
+            except OSError as raised:
+                error = raised
+        outcome = Outcome("failed", new_id(), "host", NOW, *describe(error))
+        return decide(
+            new_task(new_id(), "h", "", "{}", NOW), outcome, Policy(parse_rule("1s"), 1, 1), NOW
+        )
+
+    alike = [failure(f"order {n} é\n  and 'more'", [f"at {n}", "", f"at {n}"]) for n in range(50)]
+    odd = [failure("{{1}}", ["a"]), failure("", []), failure("x", list("abcde"))]
+    odd.append(failure("x", [f"a{LED_TO}b"]))
+    assert (
+        apply(engine, "n", alike) == 0
+        and len(rows_of(engine, "SELECT * FROM kafka_retry_stacks")) == 1
+    )
+    assert apply(engine, "n", odd) == 0
+    stored = dict(rows_of(engine, "SELECT event_id, traceback FROM kafka_retry_attempts"))
+    assert stored == {event["event_id"]: event["traceback"] for event in alike + odd}
+
+
+def rows_of(engine, query):
+    with engine.connect() as connection:
+        return connection.exec_driver_sql(query).all()

@@ -74,7 +74,8 @@ def test_pause_and_resume_as_status_shows_them(live):
     )
 
     worker = live.worker()
-    until(lambda: worker.metric("holds_total", cause="paused") >= 40)
+    until(lambda: worker.metric("backlog", topic=live.topics.inbox, state="waiting") == 20)
+    until(lambda: not any(tier.overdue for tier in status(live.app.settings).tiers))
     assert live.ledger.count() == 0 and str(worker.pid) in live.cli("status").stdout
     live.cli("resume", "flaky", "--lane", "typo", status=2)
     live.cli("resume", "flaky")

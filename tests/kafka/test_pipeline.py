@@ -26,7 +26,7 @@ def test_a_failed_call_climbs_the_tiers_dies_and_is_replayed(live):
     (dead,) = until(lambda: live.json("dlt", "list", "--handler", "flaky"))
     assert (dead["task_id"], dead["key"], dead["attempts"]) == (task_id, "7", 3)
     assert [live.writes(tier) for tier in live.topics.tiers[:3]] == [1, 1, 0]
-    assert live.json("dlt", "replay", "--handler", "other") == [{"replayed": 0}]
+    assert live.json("dlt", "replay", "--handler", "slow") == [{"replayed": 0}]
     assert live.json("dlt", "replay", "--task-id", task_id) == [{"replayed": 1}]
     assert live.json("dlt", "list") == []
     assert "name no dead letter" in live.cli("dlt", "replay", "--task-id", task_id, status=1).stderr

@@ -45,25 +45,28 @@ def test_old_and_new_workers_share_the_work_the_keys_and_the_cancels(live, postg
         process = live.spawn(sys.executable, "-c", f"from service import *\n{code}", env=env)
         assert process.wait() == 0, process.log
 
-    def worker(env=()):
-        return live.spawn(*COMMAND, "worker", "service:app", "--sink", env=env).joined()
+    def worker(*options, env=()):
+        return live.spawn(*COMMAND, "worker", "service:app", *options, env=env).joined()
 
-    first = worker(old)
+    first = worker("--sink", env=old)
     renew = "for n in range(20): renew.options(delay='{}').submit(n)"
     bill = "for plan in Plan: bill.options(delay='10s').submit(plan)"
     call(
         f"{renew.format('1h')}\n{bill}\napp.cancel('bill', Plan.GOLD)\napp.cancel('renew', 0)", old
     )
     until(lambda: len(live.query("SELECT 1 FROM kafka_retry_claims")) >= 19)
-    worker().wait_for("the database is ready")
+    live.cli("migrate")
+    call("for n in range(200, 210): flaky.submit(n)", old)
+    first.wait_for("history is delayed")  # an old sink waits, and skips nothing
+    worker("--sink").wait_for("the database is ready")
     first.stop()
-    again = worker(old)  # which must still accept the database
-    again.wait_for("the database is ready")
+    again = worker(env=old)  # which must still accept the database
     for env in old, ():
         call(f"{renew.format('1h')}\nfor n in range(100): flaky.submit(n + {100 * bool(env)})", env)
-    until(lambda: live.statuses().get("merged") == 39 and live.statuses().get("succeeded") == 201)
+    until(lambda: live.statuses().get("merged") == 39 and live.statuses().get("succeeded") == 211)
     live.cli("tasks", "run-now", "--handler", "renew", "--yes")
-    until(lambda: live.statuses().get("succeeded") == 221)
+    until(lambda: live.statuses().get("succeeded") == 231)
+    assert live.query("SELECT count(*) FROM kafka_retry_attempts WHERE number > 0") == [(651,)]
     names, pids = zip(*map(str.split, ran.read_text().splitlines()), strict=True)
-    expected = {"tin", *(f"renew-{n}" for n in range(20)), *(f"flaky-{n}" for n in range(200))}
+    expected = {"tin", *(f"renew-{n}" for n in range(20)), *(f"flaky-{n}" for n in range(210))}
     assert sorted(names) == sorted(expected) and str(again.pid) in pids and len(set(pids)) > 1

@@ -31,7 +31,7 @@ from tests.simulation.people import People
 from tests.simulation.scheduler import Scheduler
 from tests.simulation.workers import Group
 
-SETTINGS = {"tiers": "1s,5s,30s", "follow_control": False, "timezone": "UTC"}
+SETTINGS = {"tiers": "1s,5s,30s", "follow_control": False, "concurrency": 4}
 TROUBLED_FOR = 60.0
 LAST_ORDER_ENDS_IN = 90.0
 ALL_ENDS_IN = 1500.0
@@ -266,7 +266,7 @@ class World:
             for r in rows
         }
         attempts = defaultdict(set)
-        for _, task_id, _, number, *_ in attempt_rows("", events):
+        for _, task_id, _, number, *_ in attempt_rows("", events)[0]:
             attempts[task_id].add(number)
         self.model.check(ends, attempts)
         with self.database.connect() as connection:
@@ -318,7 +318,9 @@ def simulate(seed):
         stack.enter_context(patch("uuid_utils.uuid7", lambda: UUID(int=ids.getrandbits(128))))
         stack.enter_context(patch.object(RealHandler, "complete", buggy))
         # So that a few tasks fill a queue.
-        stack.enter_context(patch("kafka_retry.worker.engine.queues._QUEUED_TASKS", 5))
+        stack.enter_context(patch("kafka_retry.worker.engine.queues._QUEUED_TASKS", 3))
+        stack.enter_context(patch("kafka_retry.worker.engine.backlogs._FEWEST_SETTLED", 3))
+        stack.enter_context(patch("kafka_retry.worker.engine.intake.MOST_BOOKMARKS", 2))
         world = World(seed, stack)
         with closing(world.scheduler):  # before its apps are given back their real publishers
             world.run()

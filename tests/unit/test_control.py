@@ -202,7 +202,7 @@ def test_a_breaker_spends_no_probe_on_expired_tasks(app, harness):
 def test_a_fault_in_the_workers_own_code_holds_the_task(app, harness, monkeypatch, caplog):
     task_id = app.retry("h")(lambda: None).submit()
     with monkeypatch.context() as patch:
-        patch.setattr("kafka_retry.worker.engine.queues.Queues.find", lambda *_: 1 / 0)
+        patch.setattr("kafka_retry.worker.engine.queues.Queues.put", lambda *_: 1 / 0)
         harness.advance("2h")
     assert "ZeroDivisionError" in caplog.text and statuses(harness) == {"waiting": 1}
     harness.advance("5m")

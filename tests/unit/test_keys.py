@@ -199,3 +199,11 @@ def test_direct_calls_close_dead_letters_and_otherwise_leave_no_marker(app, harn
     function(1)
     harness.advance()
     assert [task.status for task in harness.tasks] == ["cancelled"]
+
+
+def test_a_key_of_the_senders_own_choice_is_kept_and_either_cancels(app, harness):
+    _, ran = handler(app, int, unique=True)
+    ids = [app.send("h", {"value": n // 2}, key=f"own-{n}", delay="1s") for n in range(6)]
+    app.cancel("h", "own-2"), app.cancel("h", 2)
+    harness.advance("1m")
+    assert ran == [0, 0, 1] and harness.task(ids[0]).key == "own-0"

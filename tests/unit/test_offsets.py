@@ -3,6 +3,7 @@ from random import Random
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kafka_retry.core.bookmarks import Bookmark
 from kafka_retry.core.offsets import Commit, Offsets
 
 
@@ -57,3 +58,53 @@ def test_a_returning_partition_joins_its_own_knowledge_with_the_commit():
     mine.merge(tracked(range(15), {1, 3, 7, 12}).commit())
     assert [offset for offset in range(1, 16) if mine.wants(offset)] == [3, 12, 15]
     assert mine.commit().offset == 1
+
+
+class Owner:
+    """Reads a log of three handlers' records as a worker does, and finishes them at random."""
+
+    def __init__(self, log, random):
+        self.log, self.random, self.offsets, self.done = log, random, Offsets(), []
+
+    def work(self, steps):
+        offsets, random = self.offsets, self.random
+        for _ in range(steps):
+            action = random.choice(["read", "read", "read", "backlog", "finish"])
+            if action == "read" and (offset := offsets.position) < len(self.log):
+                self._read(offset, self.log[offset], is_new=offset >= offsets.end)
+            elif action == "backlog" and offsets.bookmarks:
+                id, bookmark = random.choice(list(offsets.bookmarks.items()))
+                if self.log[bookmark.offset] == id:
+                    offsets.taken[bookmark.offset] = None
+                bookmark.offset += 1
+                if bookmark.offset > bookmark.last:
+                    del offsets.bookmarks[id]
+            elif offsets.taken:
+                self.done.append(offset := random.choice(list(offsets.taken)))
+                offsets.settle(offset)
+
+    def _read(self, offset, id, is_new):
+        offsets = self.offsets
+        offsets.wants(offset)
+        if is_new and (id in offsets.bookmarks or self.random.random() < 0.2):
+            offsets.bookmarks.setdefault(id, Bookmark(offset, offset, 1, 0)).last = offset
+        elif not offsets.is_passed_over(id, offset):
+            offsets.taken[offset] = None
+
+
+@given(st.integers(), st.booleans())
+def test_bookmarks_lose_nothing_through_changes_of_owner(seed, cleanly):
+    random = Random(seed)
+    log = random.choices([1, 2, 3], k=60)
+    owners, commit = [Owner(log, random) for _ in range(2)], Commit(0)
+    for turn in range(8):
+        owner = random.choice(owners)
+        owner.offsets.merge(commit)
+        owner.work(random.randrange(40) if turn < 7 else 5000)
+        owner.offsets.release(list(owner.offsets.taken))
+        if cleanly or random.random() < 0.5:
+            commit = owner.offsets.commit()
+        if cleanly:
+            owner.offsets = Offsets()
+    done = sorted(owners[0].done + owners[1].done)
+    assert (done if cleanly else sorted(set(done))) == list(range(60))

@@ -8,6 +8,7 @@ from kafka_retry.core.event import new_task
 from kafka_retry.handlers.diagnostics import describe
 from kafka_retry.wire.codec import Undecodable, UnknownSchema, decode, encode
 from kafka_retry.wire.ids import new_id
+from kafka_retry.wire.records import writes_for
 from tests.support.deployment import ROOT
 
 EVENT = new_task(new_id(), "charge", "42", '{"a":1}', 1_800_000_000.5) | {"extra": {"a": "b"}}
@@ -61,3 +62,13 @@ def test_the_published_vectors_are_exact_and_are_read():
         read = fastavro.schemaless_reader(io.BytesIO(value[10:]), schema)
         assert read == record | {name: b"" for name in read if name == "raw"}
         assert decode(value)["error_message"] == record["error_message"]
+
+
+@pytest.mark.parametrize("length", [500, 4095, 4096, 8000])
+def test_a_long_traceback_goes_to_history_and_not_to_the_tier(app, length):
+    event = new_task(new_id(), "h", "k", "{}", 1.0) | {
+        "kind": "retrying",
+        "traceback": "é" * length,
+    }
+    tier, history = writes_for(event, app.settings.topics, 1.0)
+    assert (decode(history.value), decode(tier.value)) == (event, event | {"traceback": ""})

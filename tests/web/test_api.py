@@ -61,7 +61,7 @@ def test_a_bad_body_is_refused_by_its_field(live, serve):
         reply = requests.post(url, json=body)
         assert reply.status_code == 422 and message in reply.json()["error"]
     as_json = {"content-type": "application/json"}
-    assert "Invalid JSON" in requests.post(url, data="{", headers=as_json).json()["error"]
+    assert "not JSON" in requests.post(url, data="{", headers=as_json).json()["error"]
     assert requests.post(url, data=iter([b" " * 2**20] * 5), headers=as_json).status_code == 413
     assert requests.post(url, data='{"handler": "h"}').status_code == 415
     assert live.topics.inbox not in live.admin.list_topics().topics
@@ -93,6 +93,7 @@ def test_other_addresses_need_a_token(live, serve):
     ],
 )
 def test_another_sites_page_can_change_nothing(live, headers):
+    live.create_topics()
     client = TestClient(web_app(live.app.settings), "http://127.0.0.1", client=("127.0.0.1", 1))
     assert (
         client.post(

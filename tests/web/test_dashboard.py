@@ -127,4 +127,4 @@ def test_pages_say_what_is_down_and_show_the_rest(live, serve, page):
     assert "hunter2" not in page.content()
     page.locator("summary.switch, .switch summary").click()
     press(page, "other", "link")
-    see(page, "the namespace other has no topics yet")
+    see(page, "the namespace other has no topics")

@@ -23,8 +23,9 @@ from kafka_retry.wire.codec import Unframe
 from kafka_retry.wire.entries import Change
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import Record
+from kafka_retry.worker.engine.backlogs import Backlogs, Want
 from kafka_retry.worker.engine.intake import Intake
-from kafka_retry.worker.engine.job import Job, PastDeadline, Result
+from kafka_retry.worker.engine.job import LONGEST_QUEUE, Job, PastDeadline, Result
 from kafka_retry.worker.engine.keys import KeyRequests
 from kafka_retry.worker.engine.leases import Leases
 from kafka_retry.worker.engine.outbound import Outbound
@@ -38,7 +39,6 @@ from kafka_retry.worker.recovery.metadata import CommitMetadata
 from kafka_retry.worker.recovery.poison import PoisonDetector
 from kafka_retry.worker.recovery.truncation import TruncationCheck
 
-_LONGEST_QUEUE = 10.0  # a task that waits longer in a queue would hold back the commit
 _LONGEST_GRACE = 30.0  # for a timed-out attempt to end before its retry is scheduled
 _TIDY_INTERVAL = 10.0
 
@@ -55,8 +55,9 @@ class Engine:
     ) -> None:
         """With `due_by`, it runs just the tasks due by then, and waits for each in its turn."""
         self.control = control = Control()
-        self.intake = intake = Intake(settings.topics)
-        self.queues = queues = Queues(settings, handlers, control, patient=due_by < inf)
+        self.queues = queues = Queues(settings, handlers, control, once=due_by < inf)
+        self.intake = intake = Intake(settings.topics, queues.full)
+        self._backlogs = Backlogs(intake, queues)
         self.outbound = outbound = Outbound(settings.topics)
         self.leases = Leases(outbound)
         self.poison = PoisonDetector(intake, queues)
@@ -74,28 +75,39 @@ class Engine:
         self._due_by = due_by
         self._tidy_at = 0.0
 
-    def has_room(self, now: float) -> bool:
+    def has_room(self) -> bool:
         """Whether to read more. Memory is bounded because drivers ask."""
-        return not (self.stopping or self.outbound.full or self.queues.stop_reading(now))
+        return not (self.stopping or self.outbound.full)
 
     def read(self, records: Iterable[Record], now: float) -> None:
-        if not self.has_room(now):
+        if not self.has_room():
             self.intake.decline(records)
             return
         for job in self.intake.read(records, min(now, self._due_by)):
             self._router.advance(job, now)
 
+    def backlogs(self) -> list[Want]:
+        """What the driver should read, with a second reader, for handlers that are behind."""
+        return self._backlogs.wants() if self.has_room() else []
+
+    def read_backlog(self, want: Want, records: Iterable[Record], now: float) -> None:
+        jobs = self.intake.read_backlog(
+            want.handler_id, want.bookmarks, records, min(now, self._due_by)
+        )
+        for job in jobs:
+            self._router.advance(job, now)
+
     def fire(self, now: float) -> None:
-        for job in self.intake.fire(min(now, self._due_by)):
+        for job in self.intake.timers.fire(min(now, self._due_by)):
             self._router.advance(job, now)
 
     def resume(self, now: float) -> list[Partition]:
-        return self.intake.resume(min(now, self._due_by)) if self.has_room(now) else []
+        return self.intake.resume(min(now, self._due_by)) if self.has_room() else []
 
     def next_event(self, now: float) -> float:
         """When `fire` or `resume` next has something to do."""
         intake = self.intake
-        soonest = min(intake.next_timer(), intake.next_resume() if self.has_room(now) else inf)
+        soonest = min(intake.timers.next_at(), intake.next_resume() if self.has_room() else inf)
         return soonest if soonest <= self._due_by else inf
 
     def obey(self, changes: Iterable[Change], now: float) -> None:
@@ -130,10 +142,19 @@ class Engine:
             expired += self._time_out(queue, now)
             self._shorten(queue, now)
         self.leases.expire(now)
+        self.queues.count_slow(now)
+        self._backlogs.review(now, may_move=self._due_by == inf)
         if now >= self._tidy_at:
             self._tidy_at = now + _TIDY_INTERVAL
             self.queues.forget_idle(now)
         return expired
+
+    def doubt_all(self, now: float) -> None:
+        """After a stall, in which the group may have given our partitions to another worker."""
+        for partition in self.intake.owned():
+            self.metadata.doubt(partition, now)
+            for job in partition.offsets.taken.values():
+                job.may_have_run = True
 
     def recover(self, now: float) -> None:
         """The next step in looking for a poison task, or in rereading a truncated log."""
@@ -166,7 +187,7 @@ class Engine:
     def all_due_done(self) -> bool:
         due_by = self._due_by
         unfinished = self.busy or self.leases.any_due(due_by) or self.truncation.is_pending()
-        return not unfinished and self.intake.exhausted(due_by)
+        return not (unfinished or self._backlogs.any_to_run()) and self.intake.exhausted(due_by)
 
     def _end(self, queue: TaskQueue, job: Job, result: Result | None, now: float) -> None:
         """Carry on the task of a job that was started. With no result, it will run again."""
@@ -175,8 +196,7 @@ class Engine:
         elif isinstance(result, Outcome):
             self.outcomes.attempted(queue, job, result, now)
         elif result is None:
-            self.keys.release(job, now)
-            self.outbound.forward(job, now)
+            self.outcomes.move(job, now)
         else:
             self.outcomes.not_attempted(queue.handler, job, result, now)
 
@@ -199,28 +219,36 @@ class Engine:
         if first[0].deadline < now:  # or it would use up a start that a rate or breaker allows
             for job in self.queues.withdraw(queue, lambda job: job.deadline < now):
                 self.outcomes.not_attempted(queue.handler, job, PastDeadline(), now)
-        stale = now - _LONGEST_QUEUE
-        if self._due_by < inf:  # which waits for as long as the queue moves
-            stuck_since = now - queue.handler.in_force.policy.timeout
-            stale = stuck_since if max(queue.last_start, queue.opens_at) < stuck_since else -inf
-        if queue.is_too_long or first[0].queued_at <= stale:
-            room = set(queue.first(ceil(min(queue.longest, queue.waiting)))).union(
-                queue.awaiting_key
-            )
+        if self.queues.must_hold_all(queue):
+            for job in self.queues.withdraw(queue, lambda job: job not in queue.awaiting_key):
+                self.outcomes.step_aside(queue, job, now)
+        elif queue.handler.has_lanes and len(queue.ready) > 2 * (depth := queue.lane_depth(now)):
+            kept = {*queue.first(ceil(depth)), *queue.awaiting_key}
+            for job in self.queues.withdraw(queue, partial(self._is_surplus, kept)):
+                self.outcomes.step_aside(queue, job, now)
+        if self._is_stuck(queue, first[0], now):
+            for job in self.queues.withdraw(queue, partial(self._is_surplus, set())):
+                if self._due_by == inf:
+                    self.outcomes.move(job, now)
+                else:  # where a moved task would be read again at once
+                    self.outcomes.step_aside(queue, job, now)
 
-            def must_go(job: Job) -> bool:
-                is_spared = self.poison.must_stay(job) and not queue.paused
-                return (job.queued_at <= stale + 1 or job not in room) and not is_spared
+    def _is_stuck(self, queue: TaskQueue, first: Job, now: float) -> bool:
+        """A worker that only runs what is due waits for as long as the queue moves."""
+        if self._due_by == inf:
+            return first.queued_at <= now - LONGEST_QUEUE
+        last_moved = max(first.queued_at, queue.last_start, queue.opens_at)
+        return last_moved < now - queue.handler.in_force.policy.timeout
 
-            for job in self.queues.withdraw(queue, must_go):
-                self.outcomes.hold(queue.handler, job, queue.cause, now)
+    def _is_surplus(self, kept: set[Job], job: Job) -> bool:
+        return job not in kept and not self.poison.must_stay(job)
 
     def _is_marked(self, queue: TaskQueue, job: Job) -> bool:
         """One that awaits its key meets the markers when that is answered."""
         return job not in queue.awaiting_key and self.control.is_marked(job.event)
 
     def _release(self, unwanted: Callable[[Job], bool]) -> None:
-        jobs = self.intake.withdraw(unwanted) + self.leases.withdraw(unwanted)
+        jobs = self.intake.timers.withdraw(unwanted) + self.leases.withdraw(unwanted)
         for queue in list(self.queues.active):
             jobs += self.queues.withdraw(queue, unwanted)
         for job in jobs:

@@ -8,6 +8,7 @@ from kafka_retry.wire.headers import Headers
 from kafka_retry.wire.records import Write
 from kafka_retry.worker.engine.partition import Partition
 
+LONGEST_QUEUE = 300.0  # a task that waited longer in memory would hold back the trimming
 JOB_OVERHEAD = 1000  # bytes of the objects around a record
 
 
@@ -36,11 +37,14 @@ class Job:
         "deadline",
         "event",
         "expired",
+        "handler_id",
         "has_key_until",
         "headers",
+        "is_excess",
         "key",
         "leased",
         "may_have_run",
+        "must_move",
         "offset",
         "partition",
         "queued_at",
@@ -76,6 +80,9 @@ class Job:
         self.deadline = inf  # after which its task is dead
         self.cleared = False  # by the poison detector, to start while that is looking
         self.may_have_run = False
+        self.handler_id = 0
+        self.is_excess = False  # its handler has no room, but it could not be passed over
+        self.must_move = False  # to the end of the log, whether or not there is room
         self.has_key_until = 0.0  # as the key table has it
         self.leased = False  # so its lease, not its outcome, carries its task on
         self.settles_too: Job | None = None  # a lease's result

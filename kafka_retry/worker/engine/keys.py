@@ -8,11 +8,10 @@ from kafka_retry.core.control import CANCEL_TASK, Control
 from kafka_retry.core.event import DEAD, KEY_NOTE, RETRYING, RUNNING, SUCCEEDED, WAITING, Event
 from kafka_retry.core.holders import CLOSED, Done, Release, Request, Take
 from kafka_retry.worker.engine.intake import Intake
-from kafka_retry.worker.engine.job import Job
+from kafka_retry.worker.engine.job import LONGEST_QUEUE, Job
 from kafka_retry.worker.engine.queue import TaskQueue
 
 _BATCH = 500
-_LONGEST_WAIT = 11.0  # in a queue, between getting the key and starting
 
 Asked = tuple[TaskQueue, Job] | None  # nobody waits for the answer to a release
 
@@ -78,7 +77,7 @@ class KeyRequests:
             return Request(names, task["key"], Done(self.done_before(task)) if is_done else death)
         state, until = WAITING, task["due_at"]
         if until <= now:
-            state, until = RUNNING, now + _LONGEST_WAIT + 2 * queue.handler.in_force.policy.timeout
+            state, until = RUNNING, now + LONGEST_QUEUE + 2 * queue.handler.in_force.policy.timeout
         # A replay asks for an attempt of its own, whatever has run since the task failed.
         failed_at = max(task["created_at"], task["at"] + skew if task["attempt"] > 1 else 0)
         # The holder may have been cancelled just before this task was made.

@@ -5,8 +5,8 @@ from random import Random
 
 from kafka_retry.core.control import HOLDING, SUPERSEDE, Control, Entry
 from kafka_retry.core.decide import Outcome, bury, decide
-from kafka_retry.core.event import FAILED, SUCCEEDED, TIMED_OUT, Event, clip
-from kafka_retry.core.holds import DEFERRED, OUR_FAULT, UNFIT, UNFIT_GRACE, hold_for
+from kafka_retry.core.event import SUCCEEDED, Event, clip
+from kafka_retry.core.holds import DEFERRED, LONGEST_HOLD, OUR_FAULT, UNFIT, UNFIT_GRACE, hold_for
 from kafka_retry.handlers.arguments import Unfit
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
@@ -26,6 +26,7 @@ from kafka_retry.worker.engine.queue import TaskQueue
 from kafka_retry.worker.engine.queues import Queues
 
 _ANNOUNCE_INTERVAL = 600.0
+_SHORTEST_STEP = 0.2
 
 
 class Outcomes:
@@ -49,9 +50,9 @@ class Outcomes:
         self, queue: TaskQueue, job: Job, outcome: Outcome, now: float, ended_at: float = 0.0
     ) -> None:
         self.attempts += 1
-        if queue.breaker:
-            queue.record_attempt(outcome.name in (FAILED, TIMED_OUT), now)
         handler = queue.handler
+        if queue.breaker or handler.has_lanes:
+            self._queues.record_attempt(queue, outcome, now)
         event = decide(job.event, outcome, handler.in_force.policy, ended_at or now)
         if (
             self._control.has_markers
@@ -136,6 +137,19 @@ class Outcomes:
         job.headers[headers.HELD_BECAUSE] = clip(reason, 300).encode()
         self._hold(self._queues.handler(job.event["handler"]), job, UNFIT, since, now)
 
+    def step_aside(self, queue: TaskQueue, job: Job, now: float) -> None:
+        """Hold a task that its queue has no room for."""
+        place = queue.next_place(now) if queue.handler.has_lanes else None
+        if place is None or place > now + LONGEST_HOLD:
+            self.hold(queue.handler, job, queue.cause, now)
+        else:
+            self._hold_until(queue.handler, job, queue.cause, max(place, now + _SHORTEST_STEP), now)
+
+    def move(self, job: Job, now: float) -> None:
+        """To the end of the log, where it keeps nothing from being committed."""
+        self._keys.release(job, now)
+        self._outbound.forward(job, now)
+
     def hold(self, handler: Handler | None, job: Job, cause: str, now: float) -> None:
         due_at = read_time(job.headers, headers.DUE_AT)
         since = due_at or read_time(job.headers, headers.FIRST_APPENDED_AT) or now
@@ -144,8 +158,13 @@ class Outcomes:
     def _hold(
         self, handler: Handler | None, job: Job, cause: str, since: float, now: float
     ) -> None:
-        (handler.metrics if handler else self._unknown).count_hold(cause)
         wake_at = now + hold_for(cause, now - since, self._random.random())
+        self._hold_until(handler, job, cause, wake_at, now)
+
+    def _hold_until(
+        self, handler: Handler | None, job: Job, cause: str, wake_at: float, now: float
+    ) -> None:
+        (handler.metrics if handler else self._unknown).count_hold(cause)
         job.wake_at = min(wake_at, job.deadline + 0.001) if job.deadline > now else wake_at
         job.headers[headers.WAKE_AT] = write_time(job.wake_at)
         self._keys.release(job, job.wake_at)

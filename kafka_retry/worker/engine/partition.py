@@ -1,6 +1,7 @@
 """What a worker knows of one partition. The intake changes it, and the rest only read it."""
 
 from enum import Enum, auto
+from math import inf
 from typing import TYPE_CHECKING
 
 from kafka_retry.core.checkpoints import Checkpoints
@@ -36,10 +37,12 @@ class Partition:
     def name(self) -> Name:
         return self.topic, self.number
 
-    def oldest_appended_at(self) -> float | None:
+    def oldest_appended_at(self, paced_too: bool = True) -> float:
         """When the oldest unsettled record that we have seen was appended."""
         job = next(iter(self.offsets.taken.values()), None)
-        return job.appended_at if job else self.head_appended_at
+        bookmarks = (b for b in self.offsets.bookmarks.values() if paced_too or not b.is_paced)
+        oldest = job.appended_at if job else self.head_appended_at or inf
+        return min([oldest, *(bookmark.head_appended_at for bookmark in bookmarks)])
 
     def will_settle_more(self, started_after: float) -> bool:
         """Whether it has a write in flight, or an attempt that is not known to be a long one."""

@@ -12,53 +12,45 @@ from kafka_retry.handlers.handler import Handler
 from kafka_retry.worker.engine.job import Job
 from kafka_retry.worker.engine.quota import Quota
 
-_RATE_HORIZON = 2.0  # a rate-limited queue takes in this many seconds of work
 _RATE_SLACK = 0.05  # a start that is less late than this does not delay the next one
-_LANES_AT_FULL_CONCURRENCY = 16
-
-
-class AllLanes:
-    """What the lanes of one handler have between them."""
-
-    def __init__(self, quota: Quota) -> None:
-        self.quota = quota
-        self.running: set[Job] = set()
+_LANE_HORIZON = 1.0  # a lane takes in this many seconds of work
+_GUESSED_DURATION = 0.01
 
 
 class TaskQueue:
     """The engine appends to `ready`. Executors, on other threads, move jobs on to `running`."""
 
-    def __init__(self, handler: Handler, lane: str, quota: Quota, lanes: AllLanes | None) -> None:
+    def __init__(self, handler: Handler, lane: str, quota: Quota) -> None:
         self.handler, self.lane, self.quota = handler, lane, quota
-        self.quotas = (quota, lanes.quota) if lanes else (quota,)
         self.awaiting_key: dict[Job, None] = {}
         self.ready: deque[Job] = deque()
         self.running: dict[Job, None] = {}  # in the order of their starts
+        self.tasks = 0  # those, and any whose end the engine has yet to hear of
+        self.slots = 1
         self.breaker = Breaker() if handler.has_breaker else None
         self.paused = False
         self.rate = inf  # the lower of the limit and the breaker's
-        self._rate_limit = inf  # this worker's part of the group's
-        self._only_cleared = self._patient = False
-        self._lanes = lanes
         self.last_start = 0.0
+        self._rate_limit = inf  # this worker's part of the group's
+        self._only_cleared = False
+        self._is_lane = handler.has_lanes
         self._paced_from = -inf  # the last start, or the time that the rate had set for it
+        self._duration = 0.0  # of recent attempts, on average
+        self._last_place = 0.0
         self._lock = threading.Lock()
 
     @property
     def waiting(self) -> int:
         return len(self.awaiting_key) + len(self.ready)
 
-    def tune(self, paused: bool, rate_share: float, only_cleared: bool, patient: bool) -> None:
-        """A `patient` queue lets its tasks wait here for the rate, instead of on hold."""
-        self._patient = patient
+    def tune(self, paused: bool, rate_share: float, only_cleared: bool) -> None:
         in_force = self.handler.in_force
-        self.quotas[-1].slots = in_force.concurrency * _LANES_AT_FULL_CONCURRENCY
-        self.quota.slots = in_force.concurrency
-        self.paused, self._only_cleared = paused, only_cleared
+        self.slots, self.paused, self._only_cleared = in_force.concurrency, paused, only_cleared
         self._rate_limit = in_force.rate * rate_share
         self._set_rate()
 
-    def record_attempt(self, failed: bool, now: float) -> None:
+    def record_attempt(self, failed: bool, duration: float, now: float) -> None:
+        self._duration += (duration - self._duration) / 20 if self._duration else duration
         if self.breaker:
             self.breaker.record(failed, now)
             self._set_rate()
@@ -75,33 +67,30 @@ class TaskQueue:
         return self._paced_from + 1 / self.rate
 
     @property
-    def longest(self) -> float:
-        """How many jobs may wait here, as far as a pause or a rate is concerned."""
-        if self.paused:
-            return 0
-        waits_here = self._patient and self.cause == RATE_LIMITED
-        return inf if waits_here else max(self.rate * _RATE_HORIZON, 1)
-
-    @property
-    def is_too_long(self) -> bool:
-        """As after a pause or a lower rate. `refusal` lets a fractional limit be passed by one."""
-        return bool(self.ready) if self.paused else len(self.ready) > self.longest + 1
-
-    def refusal(self, now: float, is_paced: bool = True) -> str | None:
-        """Why one more task must be held, if it must. Pauses and rates apply if it `is_paced`."""
-        if is_paced and (self.paused or self.rate < inf) and self.waiting >= self.longest:
-            return self.cause
-        for quota in self.quotas:
-            if quota.full and quota.overflows(now):
-                return BUSY
-        return None
-
-    @property
     def cause(self) -> str:
         """What its tasks are waiting for."""
         if self.paused or self.rate == inf:
             return PAUSED if self.paused else BUSY
         return BROKEN if self.rate < self._rate_limit else RATE_LIMITED
+
+    def lane_depth(self, now: float) -> float:
+        """How many jobs may wait in a lane. Its handler's other lanes need the rest of the room."""
+        if not self._duration and self.quota.tasks > self.quota.limit / 2:
+            return self.slots
+        free_slots = self.slots - len(self.running) if self.rate == inf else 0
+        return max(self._pace(now) * _LANE_HORIZON, free_slots, 1)
+
+    def next_place(self, now: float) -> float | None:
+        """When a task that is held now should be back, if the lane's pace is known.
+
+        Each comes back just before its turn, so it is held once, and they keep their order.
+        """
+        is_steady = self._duration and self._oldest_age(now) < 4 * self._duration + 0.1
+        if self.cause != RATE_LIMITED and not (is_steady and self.cause == BUSY):
+            return None
+        pace = self._pace(now)
+        self._last_place = max(self._last_place, now + self.waiting / pace) + 1 / pace
+        return self._last_place - 0.7 * _LANE_HORIZON
 
     def can_start(self, now: float) -> bool:
         try:
@@ -109,12 +98,11 @@ class TaskQueue:
                 return False
         except IndexError:  # another thread took the last job
             return False
-        lanes = self._lanes
         return (
             bool(self.ready)
-            and len(self.running) < self.quota.slots
+            and len(self.running) < self.slots
             and (self.rate == inf or now >= self.opens_at)
-            and (lanes is None or len(lanes.running) < lanes.quota.slots)
+            and (not self._is_lane or self.quota.has_slot(not self.running))
         )
 
     def take(self, now: float) -> Job | None:
@@ -127,14 +115,14 @@ class TaskQueue:
             if self.rate < inf:
                 on_time = now - self.opens_at < _RATE_SLACK
                 self._paced_from = self.opens_at if on_time else now
-        if self._lanes:
-            self._lanes.running.add(job)
+        if self._is_lane:
+            self.quota.running.add(job)
         return job
 
     def done(self, job: Job) -> None:
         self.running.pop(job, None)
-        if self._lanes:
-            self._lanes.running.discard(job)
+        if self._is_lane:
+            self.quota.running.discard(job)
 
     def first(self, count: int) -> list[Job]:
         with self._lock:
@@ -165,6 +153,14 @@ class TaskQueue:
             del self.awaiting_key[job]
             withdrawn.append(job)
         return withdrawn
+
+    def _pace(self, now: float) -> float:
+        """Attempts a second."""
+        duration = max(self._duration or _GUESSED_DURATION, self._oldest_age(now) / 2)
+        return min(self.rate, self.slots / duration)
+
+    def _oldest_age(self, now: float) -> float:
+        return next((now - job.started_at for job in self.running.copy()), 0.0)
 
     def _set_rate(self) -> None:
         self.rate = min(self._rate_limit, (self.breaker and self.breaker.rate) or inf)

@@ -3,35 +3,40 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy
-from math import inf
+from math import ceil
 
 from kafka_retry.core.control import Control
+from kafka_retry.core.decide import Outcome
+from kafka_retry.core.event import FAILED, TIMED_OUT
+from kafka_retry.core.holds import BROKEN, BUSY
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.settings import Settings
 from kafka_retry.worker.engine.job import Job
-from kafka_retry.worker.engine.queue import AllLanes, TaskQueue
+from kafka_retry.worker.engine.queue import TaskQueue
 from kafka_retry.worker.engine.quota import Quota
 
 _QUEUED_TASKS = 1000
-_BYTES = 32 * 1024 * 1024
-_PATIENCE = 1.0  # for how long one handler may stop the reading of others' tasks
-_LANE_QUEUED_TASKS = 100
-_LANE_PATIENCE = 0.02  # shorter, since thousands of lanes could each take their turn
+_RATE_HORIZON = 2.0  # a rate-limited handler takes in this many seconds of work
+_LANES_AT_FULL_CONCURRENCY = 16
+_ROOM_FOR_LANES = 10  # times that of a handler with none
+_SLOW = 0.05
 _IDLE_LANES_KEPT = 10_000
 
 
 class Queues:
     def __init__(
-        self, settings: Settings, declared: Mapping[str, Handler], control: Control, patient: bool
+        self, settings: Settings, declared: Mapping[str, Handler], control: Control, once: bool
     ) -> None:
+        """With `once`, the worker does not stay for tasks that wait for a breaker."""
         self.active: dict[TaskQueue, None] = {}  # those with a job queued or running, in order
         self.in_hand = 0  # those jobs, other than the ones written off
+        self.full: set[int] = set()  # the ids of the handlers that have no room
         self._settings, self._declared, self._control = settings, declared, control
-        self._patient = patient
+        self._once = once
         self._handlers: dict[str, Handler] = {}  # by every name that they have
+        self._by_id: dict[int, Handler] = {}
         self._queues: dict[tuple[str, str], TaskQueue] = {}
-        self._lanes: dict[str, AllLanes] = {}
-        self._full: set[Quota] = set()
+        self._quotas: dict[str, Quota] = {}
         self._rate_share = 1.0
         self._only_cleared = False
         self.reconfigure()
@@ -48,7 +53,7 @@ class Queues:
     def find(self, handler: Handler, lane: str) -> TaskQueue:
         name = handler.name, lane if handler.has_lanes else ""
         if not (queue := self._queues.get(name)):
-            queue = self._queues[name] = self._new_queue(handler, name[1])
+            queue = self._queues[name] = TaskQueue(handler, name[1], self._quotas[handler.name])
             self._tune(queue)
         return queue
 
@@ -59,6 +64,8 @@ class Queues:
             self._control.declare(handler.names)
             handler.configure(self._settings, self._control.overrides(name))
             self._handlers |= dict.fromkeys(handler.names, handler)
+            quota = self._quotas.setdefault(name, Quota(handler.names))
+            self._by_id |= dict.fromkeys(quota.ids, handler)
         self.retune()
 
     def retune(self, *, rate_share: float | None = None, only_cleared: bool | None = None) -> None:
@@ -67,14 +74,17 @@ class Queues:
         self._only_cleared = self._only_cleared if only_cleared is None else only_cleared
         for queue in self:
             self._tune(queue)
+        for handler in self.handlers():
+            self._set_limit(handler)
 
     def put(self, queue: TaskQueue, job: Job, now: float, needs_key: bool = False) -> None:
         job.queued_at = now
         self.in_hand += 1
-        for quota in queue.quotas:
-            quota.add(job.size, now)
-            if quota.full:
-                self._full.add(quota)
+        queue.tasks += 1
+        (quota := queue.quota).tasks += 1
+        quota.bytes += job.size
+        if quota.is_full:
+            self.full.update(quota.ids)
         if needs_key:
             queue.awaiting_key[job] = None
         else:
@@ -90,9 +100,12 @@ class Queues:
 
     def remove(self, queue: TaskQueue, job: Job) -> None:
         self.in_hand -= not job.written_off
-        for quota in queue.quotas:
-            quota.remove(job.size)
-        if not queue.quota.tasks:
+        queue.tasks -= 1
+        (quota := queue.quota).tasks -= 1
+        quota.bytes -= job.size
+        if self.full and not quota.is_full:
+            self.full.difference_update(quota.ids)
+        if not queue.tasks:
             del self.active[queue]
 
     def write_off(self, job: Job) -> None:
@@ -106,16 +119,42 @@ class Queues:
             self.remove(queue, job)
         return jobs
 
-    def stop_reading(self, now: float) -> bool:
-        if self._full:
-            self._full = {quota for quota in self._full if quota.full}
-        return any(quota.stops_reading(now) for quota in self._full)
+    def record_attempt(self, queue: TaskQueue, outcome: Outcome, now: float) -> None:
+        failed = outcome.name in (FAILED, TIMED_OUT)
+        queue.record_attempt(failed, max(now - outcome.started_at, 1e-6), now)
+        if queue.breaker:
+            self._set_limit(queue.handler)
+
+    def room(self, id: int) -> int:
+        """For the handler with this id, or 0 until it is worth reading for."""
+        if not (handler := self._by_id.get(id)):
+            return _QUEUED_TASKS  # its tasks are held, or dead
+        quota = self._quotas[handler.name]
+        return quota.room if quota.room >= quota.limit / 4 or quota.tasks <= quota.slots else 0
+
+    def will_have_room(self, id: int) -> bool:
+        return not (handler := self._by_id.get(id)) or bool(self._quotas[handler.name].limit)
+
+    def is_paced(self, id: int) -> bool:
+        if not (handler := self._by_id.get(id)) or handler.has_lanes:
+            return not self.will_have_room(id)
+        return self.find(handler, "").cause != BUSY
+
+    def count_slow(self, now: float) -> None:
+        for quota in self._quotas.values():
+            if quota.running or quota.slow:
+                quota.slow = sum(job.started_at < now - _SLOW for job in quota.running.copy())
+
+    def must_hold_all(self, queue: TaskQueue) -> bool:
+        return queue.paused or (self._once and queue.cause == BROKEN)
 
     def forget_idle(self, now: float) -> None:
-        """Idle queues are dropped. Those whose breaker has seen failures are kept, up to 10,000."""
+        """Idle lanes are dropped. Those whose breaker has seen failures are kept, up to 10,000."""
         idle = [queue for queue in self if queue not in self.active and queue.opens_at <= now]
         for queue in idle:
             queue.rest(now)
+            self._set_limit(queue.handler)
+        idle = [queue for queue in idle if queue.handler.has_lanes]
         troubled = [queue for queue in idle if queue.breaker and queue.breaker.remembers_trouble]
         for queue in set(idle).difference(troubled[-_IDLE_LANES_KEPT:]):
             del self._queues[queue.handler.name, queue.lane]
@@ -126,26 +165,28 @@ class Queues:
         slots = {}
         for queue in self.active.copy():
             hung[queue.handler.name] += sum(job.written_off for job in queue.running.copy())
-            slots[queue.handler.name] = queue.quotas[-1].slots
+            has_lanes = queue.handler.has_lanes
+            slots[queue.handler.name] = queue.quota.most_running if has_lanes else queue.slots
         return sorted(name for name in slots if hung[name] >= slots[name])
 
     def open_breakers(self) -> list[tuple[str, str]]:
         return sorted(name for name, q in self._queues.items() if q.breaker and q.breaker.rate)
 
-    def _new_queue(self, handler: Handler, lane: str) -> TaskQueue:
-        if not handler.has_lanes:
-            # Holding a task only helps if another handler's might be behind it.
-            alone = self._patient or len(self._declared) == 1
-            quota = Quota(_QUEUED_TASKS, _BYTES, inf if alone else _PATIENCE)
-            return TaskQueue(handler, lane, quota, None)
-        patience, lane_patience = (inf, inf) if self._patient else (_PATIENCE, _LANE_PATIENCE)
-        lanes = self._lanes.setdefault(
-            handler.name, AllLanes(Quota(5 * _QUEUED_TASKS, 2 * _BYTES, patience))
-        )
-        return TaskQueue(
-            handler, lane, Quota(_LANE_QUEUED_TASKS, _BYTES // 8, lane_patience), lanes
-        )
+    def _set_limit(self, handler: Handler) -> None:
+        quota, slots = self._quotas[handler.name], handler.in_force.concurrency
+        if handler.has_lanes:
+            quota.slots = slots * _LANES_AT_FULL_CONCURRENCY
+            is_shut, depth = (
+                self._control.is_paused(handler.name, ""),
+                _ROOM_FOR_LANES * _QUEUED_TASKS,
+            )
+        else:
+            queue, quota.slots = self.find(handler, ""), slots
+            is_shut = self.must_hold_all(queue)
+            depth = ceil(min(queue.rate * _RATE_HORIZON, _QUEUED_TASKS))
+        quota.limit = 0 if is_shut else quota.slots + depth
+        (self.full.update if quota.is_full else self.full.difference_update)(quota.ids)
 
     def _tune(self, queue: TaskQueue) -> None:
         paused = self._control.is_paused(queue.handler.name, queue.lane)
-        queue.tune(paused, self._rate_share, self._only_cleared, self._patient)
+        queue.tune(paused, self._rate_share, self._only_cleared)

@@ -1,38 +1,46 @@
-"""A bounded part of the worker's memory, for tasks that are queued or running."""
+"""What one handler has in hand, over all its lanes, and the limits on that."""
 
-from math import inf
+from kafka_retry.core.bookmarks import handler_id
+from kafka_retry.worker.engine.job import Job
+
+_BYTES = 16 * 1024 * 1024
+_MORE_THREADS = 1000
 
 
 class Quota:
-    """When it is full the worker first stops reading, which is cheap.
+    """While it is full the handler's records are passed over, and stay in Kafka."""
 
-    But other handlers' tasks may be unread behind it, so that lasts only for `patience`. After
-    that the excess is held, until the quota has a free slot again.
-    """
-
-    def __init__(self, queued: int, most_bytes: int, patience: float) -> None:
-        self.slots = 1
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self.ids = {handler_id(name.encode()) for name in names}
         self.tasks = self.bytes = 0
-        self.full = False
-        self._queued, self._most_bytes, self._patience = queued, most_bytes, patience
-        self._overflows_at = inf
+        self.limit = 0  # on `tasks`
+        self.slots = 1
+        # These two are kept only for a handler with lanes.
+        self.running: set[Job] = set()
+        self.slow = 0  # attempts that have been running for a while
 
-    def add(self, size: int, now: float) -> None:
-        self.tasks += 1
-        self.bytes += size
-        if self.tasks >= self._queued + self.slots or self.bytes >= self._most_bytes:
-            self.full = True
-            self._overflows_at = min(self._overflows_at, now + self._patience)
+    @property
+    def room(self) -> int:
+        """For about this many more tasks."""
+        if not self.tasks:
+            return self.limit
+        by_size = (_BYTES - self.bytes) * self.tasks // self.bytes + 1
+        return 0 if self.is_full else min(self.limit - self.tasks, by_size)
 
-    def remove(self, size: int) -> None:
-        self.tasks -= 1
-        self.bytes -= size
-        self.full = self.tasks >= self._queued + self.slots or self.bytes >= self._most_bytes
-        if self.tasks < self.slots and not self.full:
-            self._overflows_at = inf
+    @property
+    def is_full(self) -> bool:
+        return self.tasks >= self.limit or self.bytes >= _BYTES
 
-    def overflows(self, now: float) -> bool:
-        return self.full and now >= self._overflows_at
+    @property
+    def overflows(self) -> bool:
+        """Tasks that were read while there was room are let in, but only up to this."""
+        return self.bytes >= 2.5 * _BYTES
 
-    def stops_reading(self, now: float) -> bool:
-        return self.full and now < self._overflows_at
+    @property
+    def most_running(self) -> int:
+        return self.slots + _MORE_THREADS
+
+    def has_slot(self, lane_is_idle: bool) -> bool:
+        """Lanes that hang must not keep the others from starting, so each gets one attempt."""
+        extra = min(self.slow, _MORE_THREADS) if lane_is_idle else 0
+        return len(self.running) < self.slots + extra

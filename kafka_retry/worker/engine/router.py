@@ -28,7 +28,6 @@ from kafka_retry.handlers.secrets import Stored
 from kafka_retry.settings import Settings
 from kafka_retry.wire import headers
 from kafka_retry.wire.codec import Undecodable, Unframe, UnknownSchema, Unresolved
-from kafka_retry.wire.headers import read_text
 from kafka_retry.wire.ids import derived_id
 from kafka_retry.wire.records import Write, cancellation, read_task, wrap_junk
 from kafka_retry.worker.engine.intake import Intake
@@ -58,16 +57,13 @@ class Router:
     _poison: PoisonDetector
     _keys: KeyRequests
     _unframe: Unframe | None
-    _crowded_until: float = 0.0  # after one task is refused, others probably will be
 
     def advance(self, job: Job, now: float) -> None:
         # The headers are enough to pass a record on, unless a marker might concern it.
-        if not self._control.has_markers and job.size <= _LARGEST_JOB:
-            if job.wake_at > now:
-                self._outbound.forward(job, now)
-                return
-            if now < self._crowded_until and self._hold_undecoded(job, now):
-                return
+        moves_on = job.wake_at > now or job.must_move
+        if moves_on and not self._control.has_markers and job.size <= _LARGEST_JOB:
+            self._outbound.forward(job, now)
+            return
         try:
             job.event = self._decode(job)
         except Undecodable as error:
@@ -100,17 +96,6 @@ class Router:
         self._intake.release([job])
         self._intake.pause(job.partition, at)
 
-    def _hold_undecoded(self, job: Job, now: float) -> bool:
-        handler = self._queues.handler(read_text(job.headers, headers.HANDLER))
-        if not handler or handler.unique or handler.in_force.policy.deadline:
-            return False
-        if handler.has_lanes and headers.LANE not in job.headers:
-            return False
-        lane = read_text(job.headers, headers.LANE)
-        if cause := self._queues.find(handler, lane).refusal(now):
-            self._outcomes.hold(handler, job, cause, now)
-        return bool(cause)
-
     def _route(self, job: Job, task: Event, now: float) -> None:
         """The event has the last word: headers may be missing or wrong."""
         handler = self._queues.handler(task["handler"])
@@ -124,7 +109,7 @@ class Router:
             self._pass_on_note(handler if has_key else None, job, now)
         elif self._control.has_markers and self._is_marked(task, has_key):
             self._outcomes.close_marked(job, now)
-        elif job.wake_at > now or (task["due_at"] > now and not has_key):
+        elif job.wake_at > now or job.must_move or (task["due_at"] > now and not has_key):
             self._outcomes.wait_until_due(job, now)
         elif not handler:
             self._outcomes.hold_unfit(job, f"no handler is named {task['handler']!r:.210}", now)
@@ -224,15 +209,28 @@ class Router:
         self._enter(queue, job, task["due_at"] <= now and not must_stay, now)
 
     def _enter(self, queue: TaskQueue, job: Job, is_paced: bool, now: float) -> None:
-        if cause := queue.refusal(now, is_paced):
-            self._crowded_until = now + 1
+        """One that is not `is_paced` is let in despite a pause or a crowded lane."""
+        quota = queue.quota
+        if (
+            is_paced
+            and job.handler_id not in quota.ids
+            and any(map(self._intake.is_behind, quota.ids))
+        ):
+            job.headers |= headers.headers_of(job.event)  # by which it can be passed over
+            self._outcomes.move(job, now)
+        elif job.is_excess or quota.overflows or (is_paced and self._is_crowded(queue, now)):
             job.headers |= headers.headers_of(job.event)
-            self._outcomes.hold(queue.handler, job, cause, now)
+            self._outcomes.step_aside(queue, job, now)
         elif queue.handler.unique and job.event["key"]:
             self._queues.put(queue, job, now, needs_key=True)
             self._keys.ask(queue, job)
         else:
             self._queues.put(queue, job, now)
+
+    def _is_crowded(self, queue: TaskQueue, now: float) -> bool:
+        if queue.handler.has_lanes and queue.tasks and queue.waiting >= queue.lane_depth(now):
+            return True
+        return self._queues.must_hold_all(queue)
 
     def _reject(self, job: Job, error: Undecodable, now: float) -> None:
         partition = job.partition

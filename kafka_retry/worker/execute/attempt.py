@@ -16,12 +16,8 @@ from kafka_retry.handlers.arguments import Unfit
 from kafka_retry.handlers.attempt import run, run_async
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
-from kafka_retry.wire.ids import new_id
+from kafka_retry.wire.ids import new_event_id
 from kafka_retry.worker.engine.job import Deferred, Job, NotAttempted, PastDeadline, Result
-
-# No task is queued for longer, unless the whole process was frozen and has lost its partitions.
-_LONGEST_SURE_WAIT = 10.5
-
 
 _NOT_ATTEMPTED = Unfit, NotAttempted
 
@@ -33,8 +29,7 @@ class _Retry(Frame):
 
     def __init__(self, handler: Handler, job: Job) -> None:
         task = job.event
-        stalled = job.started_at - job.queued_at > _LONGEST_SURE_WAIT
-        repeats = bool(task["attempt"] or task["generation"] or job.may_have_run or stalled)
+        repeats = bool(task["attempt"] or task["generation"] or job.may_have_run)
         super().__init__(task["task_id"], handler.name, task["attempt"] + 1, repeats, task["key"])
         self._declared, self._job = handler, job
         self.unfit: Unfit | None = None
@@ -61,7 +56,7 @@ class _Retry(Frame):
         if self._declared.retry_if and (failed := self._declared.failure_in(result)):
             return self.raised(failed)
         self.close_span(None)
-        self.outcome = Outcome(SUCCEEDED, new_id(), host(), self._job.started_at)
+        self.outcome = Outcome(SUCCEEDED, new_event_id(), host(), self._job.started_at)
         return self.to_store()
 
     def raised(self, error: BaseException) -> list[Failure]:

@@ -54,7 +54,7 @@ class Coroutines:
 
     def _fill(self, queue: TaskQueue) -> None:
         self._called.discard(queue)
-        while job := queue.take(time.time()):
+        while job := self._done.start(queue):
             task = self._tasks[job] = asyncio.create_task(self._run(queue, job), context=Context())
             task.add_done_callback(partial(self._on_done, queue, job), context=Context())
 

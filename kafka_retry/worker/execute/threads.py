@@ -1,7 +1,6 @@
 """Runs plain handlers on threads."""
 
 import threading
-import time
 from collections import Counter
 from contextvars import Context
 from queue import Empty, SimpleQueue
@@ -30,10 +29,10 @@ class Threads:
         self._log = Throttled()
 
     def wake(self, queue: TaskQueue) -> None:
-        if queue in self._called or self._draining[queue] >= queue.quota.slots:
+        if queue in self._called or self._draining[queue] >= queue.slots:
             return
         with self._lock:
-            if queue in self._called or self._draining[queue] >= queue.quota.slots:
+            if queue in self._called or self._draining[queue] >= queue.slots:
                 return
             if self._idle:
                 self._idle -= 1
@@ -57,7 +56,7 @@ class Threads:
     def _serve(self) -> None:
         while queue := self._next_call():
             self._called.discard(queue)
-            while job := queue.take(time.time()):
+            while job := self._done.start(queue):
                 if queue not in self._called and queue.can_start(job.started_at):
                     self.wake(queue)
                 try:

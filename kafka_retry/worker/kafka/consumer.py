@@ -25,6 +25,7 @@ from kafka_retry.worker.engine.partition import Partition
 from kafka_retry.worker.kafka.committer import Committer
 
 _BATCH = 500
+_LONGEST_SKIM = 0.05
 _REVOKE_WAIT = 2.0
 
 Callback = Callable[[list[TopicPartition]], None]
@@ -80,8 +81,19 @@ class GroupConsumer:
         return self.has_joined and not self._rebalancing
 
     def fetch(self, wait: float) -> bool:
-        """Give the engine what has arrived, waiting for a first record. True if anything had."""
-        self.rebalanced = False
+        """Give the engine what has arrived, waiting for a first record. True if anything had.
+
+        It goes on for a while through a backlog, since other handlers' tasks may be behind that.
+        """
+        self.rebalanced, until = False, time.monotonic() + _LONGEST_SKIM
+        passed_over, any_came = self._intake.passed_over, self._fetch_batch(wait)
+        while self._intake.passed_over > passed_over + _BATCH // 2 and time.monotonic() < until:
+            passed_over = self._intake.passed_over
+            if not self.rebalanced:
+                self._fetch_batch(0)
+        return any_came
+
+    def _fetch_batch(self, wait: float) -> bool:
         messages = self._consumer.consume(_BATCH, 0)
         if not messages and wait and not self.rebalanced:
             first = self._consumer.poll(wait)

@@ -14,14 +14,15 @@ class View(NamedTuple):
     """A copy of what the loop knows of a partition, for another thread."""
 
     progress: Progress
-    oldest_appended_at: float | None
+    oldest_appended_at: float
+    oldest_unpaced_at: float
 
     @classmethod
     def of(cls, partition: Partition, now: float) -> Self:
         offsets = partition.offsets
         due = sum(job.wake_at <= now for job in offsets.taken.values())
-        progress = Progress(offsets.end, list(offsets.unread), len(offsets.taken), due)
-        return cls(progress, partition.oldest_appended_at())
+        oldest = partition.oldest_appended_at
+        return cls(Progress.of(offsets, due), oldest(), oldest(paced_too=False))
 
 
 class Gauges:
@@ -42,9 +43,9 @@ class Gauges:
             overdue = sum(backlogs[name].overdue for name in names)
             BACKLOG.labels(*labels, "overdue").set(overdue)
             BACKLOG.labels(*labels, "waiting").set(sum(backlogs[name].waiting for name in names))
-            times = filter(None, (views[name].oldest_appended_at for name in names))
-            age = max(broker_now - min(times, default=broker_now), 0)
+            age = broker_now - min([broker_now, *(views[n].oldest_unpaced_at for n in names)])
             delay = settings.topics.kind_of(topic).delay
             OVERDUE_AGE.labels(*labels).set(max(age - delay, 0) if overdue else 0)
             if retention := self._retention.get(topic):
-                EXPIRY.labels(*labels).set(retention - age)
+                oldest = min([broker_now, *(views[name].oldest_appended_at for name in names)])
+                EXPIRY.labels(*labels).set(retention - (broker_now - oldest))

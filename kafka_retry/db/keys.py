@@ -11,6 +11,7 @@ from kafka_retry.core.keys import with_digest
 from kafka_retry.db.database import family, transaction
 from kafka_retry.db.rows import as_stored
 from kafka_retry.db.tables import claims, identity
+from kafka_retry.db.upsert import insert_all
 
 Name = tuple[str, str]  # a handler, and a key as its column has it
 
@@ -96,9 +97,4 @@ def _write(
             set_={name: standard.excluded[name] for name in Row._fields},
             where=false() if lock_only else None,
         )
-    values = [
-        {"namespace": namespace, "handler": handler, "key": key, **row._asdict()}
-        for (handler, key), row in sorted(rows.items())
-    ]
-    if values:
-        connection.execute(statement, values)
+    insert_all(connection, statement, [(namespace, *name, *rows[name]) for name in sorted(rows)])

@@ -1,8 +1,20 @@
 """Writes rows in bulk. Counts add up, a newer task row wins, and the rest are written once."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import BigInteger, Connection, Double, Integer, Table, column, func, select, table
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Connection,
+    Double,
+    Integer,
+    Table,
+    column,
+    func,
+    select,
+    table,
+)
 from sqlalchemy.dialects import mysql, postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 
@@ -11,7 +23,9 @@ from kafka_retry.db.rows import Row
 from kafka_retry.db.tables import stats, tasks
 from kafka_retry.db.types import Moment
 
+_WORTH_COPYING = 30  # rows
 _COPY_TYPES: dict[type, str] = {
+    Boolean: "bool",
     Integer: "int4",
     BigInteger: "int8",
     Double: "float8",
@@ -20,15 +34,18 @@ _COPY_TYPES: dict[type, str] = {
 
 
 def upsert(connection: Connection, target: Table, rows: list[Row]) -> None:
-    if not rows:
-        return
-    names = target.columns.keys()
-    if connection.dialect.driver == "psycopg":
-        staged = table(_copy_to_staging(connection, target, rows), *map(column, names))
-        connection.execute(_statement(connection, target).from_select(names, select(staged)))
-    else:
-        values = [dict(zip(names, row, strict=True)) for row in rows]
-        connection.execute(_statement(connection, target), values)
+    insert_all(connection, _statement(connection, target), rows)
+
+
+def insert_all(connection: Connection, statement: Any, rows: Sequence[Row]) -> None:
+    """Run an insert with a conflict clause, for rows that have all of its table's columns."""
+    names = statement.table.columns.keys()
+    if connection.dialect.driver == "psycopg" and len(rows) >= _WORTH_COPYING:
+        staged = table(_copy_to_staging(connection, statement.table, rows), *map(column, names))
+        connection.execute(statement.from_select(names, select(staged)))
+        connection.exec_driver_sql(f"DROP TABLE {staged.name}")
+    elif rows:
+        connection.execute(statement, [dict(zip(names, row, strict=True)) for row in rows])
 
 
 def _statement(connection: Connection, target: Table) -> Any:
@@ -59,7 +76,7 @@ def _statement(connection: Connection, target: Table) -> Any:
     )
 
 
-def _copy_to_staging(connection: Connection, target: Table, rows: list[Row]) -> str:
+def _copy_to_staging(connection: Connection, target: Table, rows: Sequence[Row]) -> str:
     """COPY is by far PostgreSQL's fastest way in, but it has no conflict clause."""
     from psycopg import Error
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
 from copy import copy, deepcopy
 from datetime import date, datetime, time, timedelta, timezone
@@ -66,7 +66,7 @@ class _Copier:
         self._bytes = 0
 
     def copy(self, value: Any, depth: int) -> Any:
-        kind: Any = type(value)
+        kind = type(value)
         if kind in _IMMUTABLE:
             self._count(length_hint(value))
             return value
@@ -147,9 +147,8 @@ class _Copier:
             raise ValueError(f"it would take more than {MAX_ARGUMENT_BYTES:,} bytes")
 
 
-@lru_cache(maxsize=1024)
-def _is_plain_model(kind: type) -> bool:
-    """Whether all that an instance holds is its declared fields."""
+def _holds_only_fields(kind: type) -> bool:
+    """Whether it is a model whose instances hold their declared fields and nothing else."""
     return (
         issubclass(kind, BaseModel)
         and not issubclass(kind, RootModel)
@@ -157,6 +156,9 @@ def _is_plain_model(kind: type) -> bool:
         and kind.model_config.get("extra") != "allow"
         and not kind.__private_attributes__
     )
+
+
+_is_plain_model: Callable[[type], bool] = lru_cache(maxsize=1024)(_holds_only_fields)
 
 
 def fields_of(value: Any) -> Mapping[str, Any] | None:
@@ -192,7 +194,7 @@ def round_trip(schema: Schema, values: Mapping[str, Any], codecs: Codecs) -> str
 
 def _same(sent: Any, restored: Any, codecs: Codecs) -> bool:
     """Equal, and of the same types throughout: a plain string is not the enum that it equals."""
-    kind: Any = type(sent)
+    kind = type(sent)
     if kind is not type(restored):
         # Type hints may widen a number, as in 5 passed for a float or a Decimal.
         numbers = kind in (int, float) and type(restored) in (int, float, Decimal)

@@ -23,9 +23,10 @@ def test_many_workers_race_for_the_same_keys_and_one_wins_each(request, server):
 
     def race(seed):
         won, mine = [], Random(seed).sample(names, len(names))
-        for start in range(0, len(mine), 20):
+        size = 10 + 10 * seed
+        for start in range(0, len(mine), size):
             take = Take(new_id(), NOW, NOW, "waiting", NOW + 60, NOW, lambda *_: False)
-            batch = [Request(("h",), key, take) for key in mine[start : start + 20]]
+            batch = [Request(("h",), key, take) for key in mine[start : start + size]]
             answers = zip(batch, keys.apply(engine, "n", batch, NOW), strict=True)
             won += [asked.key for asked, (verdict, _) in answers if verdict is Verdict.TAKEN]
         assert apply(engine, "n", [after(new_task(new_id(), "h", "", "{}", NOW), "failed")]) == 0

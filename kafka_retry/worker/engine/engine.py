@@ -31,7 +31,7 @@ from kafka_retry.worker.engine.leases import Leases
 from kafka_retry.worker.engine.outbound import Outbound
 from kafka_retry.worker.engine.outcomes import Outcomes
 from kafka_retry.worker.engine.partition import Ownership, Partition
-from kafka_retry.worker.engine.queue import TaskQueue
+from kafka_retry.worker.engine.queue import LANE_LEEWAY, TaskQueue
 from kafka_retry.worker.engine.queues import Queues
 from kafka_retry.worker.engine.router import Router
 from kafka_retry.worker.engine.unique import KeyAnswers
@@ -222,7 +222,9 @@ class Engine:
         if self.queues.must_hold_all(queue):
             for job in self.queues.withdraw(queue, lambda job: job not in queue.awaiting_key):
                 self.outcomes.step_aside(queue, job, now)
-        elif queue.handler.has_lanes and len(queue.ready) > 2 * (depth := queue.lane_depth(now)):
+        elif queue.handler.has_lanes and len(queue.ready) > (LANE_LEEWAY + 1) * (
+            depth := queue.lane_depth(now)
+        ):
             kept = {*queue.first(ceil(depth)), *queue.awaiting_key}
             for job in self.queues.withdraw(queue, partial(self._is_surplus, kept)):
                 self.outcomes.step_aside(queue, job, now)

@@ -14,6 +14,7 @@ from kafka_retry.worker.engine.quota import Quota
 
 _RATE_SLACK = 0.05  # a start that is less late than this does not delay the next one
 _LANE_HORIZON = 1.0  # a lane takes in this many seconds of work
+LANE_LEEWAY = 3  # or this many times more, of tasks that come back from a hold
 _GUESSED_DURATION = 0.01
 
 
@@ -90,7 +91,7 @@ class TaskQueue:
             return None
         pace = self._pace(now)
         self._last_place = max(self._last_place, now + self.waiting / pace) + 1 / pace
-        return self._last_place - 0.7 * _LANE_HORIZON
+        return self._last_place - 1.5 * _LANE_HORIZON
 
     def can_start(self, now: float) -> bool:
         try:

@@ -36,7 +36,7 @@ from kafka_retry.worker.engine.keys import KeyRequests
 from kafka_retry.worker.engine.leases import Leases
 from kafka_retry.worker.engine.outbound import Outbound
 from kafka_retry.worker.engine.outcomes import Outcomes
-from kafka_retry.worker.engine.queue import TaskQueue
+from kafka_retry.worker.engine.queue import LANE_LEEWAY, TaskQueue
 from kafka_retry.worker.engine.queues import Queues
 from kafka_retry.worker.recovery.poison import PoisonDetector
 
@@ -218,7 +218,7 @@ class Router:
         ):
             job.headers |= headers.headers_of(job.event)  # by which it can be passed over
             self._outcomes.move(job, now)
-        elif job.is_excess or quota.overflows or (is_paced and self._is_crowded(queue, now)):
+        elif job.is_excess or quota.overflows or (is_paced and self._is_crowded(queue, job, now)):
             job.headers |= headers.headers_of(job.event)
             self._outcomes.step_aside(queue, job, now)
         elif queue.handler.unique and job.event["key"]:
@@ -227,9 +227,12 @@ class Router:
         else:
             self._queues.put(queue, job, now)
 
-    def _is_crowded(self, queue: TaskQueue, now: float) -> bool:
-        if queue.handler.has_lanes and queue.tasks and queue.waiting >= queue.lane_depth(now):
-            return True
+    def _is_crowded(self, queue: TaskQueue, job: Job, now: float) -> bool:
+        if queue.handler.has_lanes and queue.tasks:
+            # One that is back for its place in the lane would otherwise leave a gap there.
+            leeway = LANE_LEEWAY if headers.WAKE_AT in job.headers else 1
+            if queue.waiting >= leeway * queue.lane_depth(now):
+                return True
         return self._queues.must_hold_all(queue)
 
     def _reject(self, job: Job, error: Undecodable, now: float) -> None:

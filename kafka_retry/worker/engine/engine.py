@@ -222,8 +222,10 @@ class Engine:
         if self.queues.must_hold_all(queue):
             for job in self.queues.withdraw(queue, lambda job: job not in queue.awaiting_key):
                 self.outcomes.step_aside(queue, job, now)
-        elif queue.handler.has_lanes and len(queue.ready) > (LANE_LEEWAY + 1) * (
-            depth := queue.lane_depth(now)
+        elif (
+            queue.handler.has_lanes
+            and not self.queues.once
+            and len(queue.ready) > (LANE_LEEWAY + 1) * (depth := queue.lane_depth(now))
         ):
             kept = {*queue.first(ceil(depth)), *queue.awaiting_key}
             for job in self.queues.withdraw(queue, partial(self._is_surplus, kept)):

@@ -16,6 +16,7 @@ from kafka_retry.worker.engine.timers import Timers
 
 # A partition pauses at a record that is ready later than this, and resumes when half is left.
 READ_AHEAD = 2.0
+_MOST_IN_HAND = 100_000
 _WORTH_A_SEEK = 5000  # settled records
 
 
@@ -145,6 +146,12 @@ class Intake:
         deleted = min(max(start - bookmark.offset, 0), bookmark.count)
         bookmark.offset, bookmark.count = max(start, bookmark.offset), bookmark.count - deleted
         return deleted
+
+    def take_up_to(self, partition: Partition, last: int) -> None:
+        """Pass over none of these records. An earlier owner has had them in hand."""
+        if 0 < len(known := range(partition.offsets.end, last + 1)) <= _MOST_IN_HAND:
+            partition.offsets.reopen(known)
+            partition.offsets.end = known.stop
 
     def reopen(self, partition: Partition, offsets: Iterable[int]) -> None:
         partition.offsets.reopen(offsets)

@@ -27,12 +27,12 @@ class Queues:
     def __init__(
         self, settings: Settings, declared: Mapping[str, Handler], control: Control, once: bool
     ) -> None:
-        """With `once`, the worker does not stay for tasks that wait for a breaker."""
+        """With `once`, the worker waits for all that is due, unless a breaker is in the way."""
         self.active: dict[TaskQueue, None] = {}  # those with a job queued or running, in order
         self.in_hand = 0  # those jobs, other than the ones written off
         self.full: set[int] = set()  # the ids of the handlers that have no room
         self._settings, self._declared, self._control = settings, declared, control
-        self._once = once
+        self.once = once
         self._handlers: dict[str, Handler] = {}  # by every name that they have
         self._by_id: dict[int, Handler] = {}
         self._queues: dict[tuple[str, str], TaskQueue] = {}
@@ -146,7 +146,7 @@ class Queues:
                 quota.slow = sum(job.started_at < now - _SLOW for job in quota.running.copy())
 
     def must_hold_all(self, queue: TaskQueue) -> bool:
-        return queue.paused or (self._once and queue.cause == BROKEN)
+        return queue.paused or (self.once and queue.cause == BROKEN)
 
     def forget_idle(self, now: float) -> None:
         """Idle lanes are dropped. Those whose breaker has seen failures are kept, up to 10,000."""

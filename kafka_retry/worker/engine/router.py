@@ -218,7 +218,7 @@ class Router:
         ):
             job.headers |= headers.headers_of(job.event)  # by which it can be passed over
             self._outcomes.move(job, now)
-        elif job.is_excess or quota.overflows or (is_paced and self._is_crowded(queue, job, now)):
+        elif quota.overflows or (is_paced and self._is_crowded(queue, job, now)):
             job.headers |= headers.headers_of(job.event)
             self._outcomes.step_aside(queue, job, now)
         elif queue.handler.unique and job.event["key"]:
@@ -228,12 +228,14 @@ class Router:
             self._queues.put(queue, job, now)
 
     def _is_crowded(self, queue: TaskQueue, job: Job, now: float) -> bool:
+        if self._queues.must_hold_all(queue) or self._queues.once:
+            return self._queues.must_hold_all(queue)
         if queue.handler.has_lanes and queue.tasks:
             # One that is back for its place in the lane would otherwise leave a gap there.
             leeway = LANE_LEEWAY if headers.WAKE_AT in job.headers else 1
             if queue.waiting >= leeway * queue.lane_depth(now):
                 return True
-        return self._queues.must_hold_all(queue)
+        return job.is_excess
 
     def _reject(self, job: Job, error: Undecodable, now: float) -> None:
         partition = job.partition

@@ -50,6 +50,7 @@ class PoisonDetector:
         entries = (map(int, suspect.split(":")) for suspect in suspects)
         self._deaths[partition] = int(deaths)
         self._suspects[partition] = {offset: Suspicion(*counts) for offset, *counts in entries}
+        self._intake.take_up_to(partition, max(self._suspects[partition], default=-1))
         if int(deaths) or suspects:
             self._survives_at = self._check_at = now + _SURVIVAL
         if not self.is_looking and (int(deaths) >= _DEATHS_TO_LOOK or suspects):

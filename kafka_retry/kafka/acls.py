@@ -24,7 +24,7 @@ def least_acls(settings: Settings, role: str) -> list[Acl]:
         "caller": [
             ("Topic", [*fed, t.dlt, t.history], "Write", ""),
             ("Topic", [t.control], "Read", "live settings"),
-            ("Topic", [t.control], "Write", "cancel and unique"),
+            ("Topic", [t.control], "Write", "cancel"),
         ],
         "worker": [
             ("Topic", [*work, t.dlt, t.control], "Read", ""),

@@ -12,5 +12,5 @@ class Clock(NamedTuple):
     sleep_async: Callable[[float], Awaitable[None]]
 
 
-# `time.sleep` is looked up at each use, since gevent may patch it after this is imported.
-REAL = Clock(time.time, lambda seconds: time.sleep(seconds), asyncio.sleep)
+# These are looked up at each use, since gevent or a time-freezing test may patch them later.
+REAL = Clock(lambda: time.time(), lambda seconds: time.sleep(seconds), asyncio.sleep)

@@ -1,5 +1,8 @@
 """Breaks the product on purpose, to show that the checker of the same name can fail."""
 
+import time
+from functools import cache
+
 from kafka_retry.core import offsets, rules
 from kafka_retry.wire.ids import new_id
 from kafka_retry.worker.engine import engine, outbound, outcomes, queues, quota
@@ -20,8 +23,13 @@ def never_early():
 
 
 def never_blocked():
-    """One handler's full queue stops the reading for all."""
-    _wrap(engine.Engine, "has_room", lambda has_room, self: has_room and not self.queues.full)
+    """One handler's full queue stops the reading for all, for eight seconds."""
+    full_since = cache(time.monotonic)
+
+    def has_room(has_room, self):
+        return has_room and not (self.queues.full and time.monotonic() < full_since() + 8)
+
+    _wrap(engine.Engine, "has_room", has_room)
 
 
 def rarely_twice():

@@ -58,7 +58,7 @@ def test_waiting_partitions_move_away_and_back(live, protocol):
 def test_partitions_arrive_while_the_buffer_is_full(live):
     leaver, stayer = live.worker(drain="2s").joined(), live.worker().joined()
     live.send_all("hung", ({"padding": "x" * 100_000} for _ in range(3000)))
-    until(lambda: stayer.metric("holds_total"))
+    until(lambda: stayer.metric("backlog", state="overdue") > 500)  # 50 MB, which is over its quota
     leaver.stop()
     live.send_all("flaky", items(100))
     until(lambda: len(live.ledger.runs) == 100)
@@ -395,7 +395,7 @@ def test_sigterm_while_the_broker_is_down_exits_by_the_deadline(tmp_path):
     with EmbeddedKafka() as kafka, Deployment(kafka, "down", tmp_path) as live:
         gate = tmp_path / "gate"
         live.app.send("gated", {"item": 1, "gate": str(gate)})
-        worker = live.worker("--sink", drain="1s")
+        worker = live.worker("--sink", drain="1s", **QUICK_TAKEOVER)
         until(live.ledger.count)
         kafka.nodes[0].kill()
         gate.touch()

@@ -77,18 +77,16 @@ def test_ten_thousand_tasks_survive_a_killed_worker(live, postgresql):
 
 
 def test_a_hung_handlers_backlog_blocks_nobody_and_takes_no_memory(live):
+    worker = live.worker().joined()
+    idle = worker.memory()
     live.send_all("hung", ({"padding": "x" * 200} for _ in range(100_000)))
-    live.send_all("flaky", ({"item": item} for item in range(100)))
-    worker = live.worker()
+    live.send_all("flaky", ({"item": item, "failures": 1} for item in range(100)))
 
-    until(lambda: worker.metric("holds_total") > 10_000)
-    early = worker.memory()
-    until(lambda: len(live.ledger.runs) == 100)
-    until(lambda: worker.metric("holds_total") > 120_000, 120)  # so some have come round again
-    live.send_all("flaky", ({"item": item, "failures": 1} for item in range(100, 200)))
-    until(lambda: live.ledger.count() == 300)
+    until(lambda: live.ledger.count() == 200)
+    until(lambda: worker.metric("backlog", state="overdue") == 100_000)
+    assert live.writes(live.topics.inbox) == 100_100 and not worker.metric("holds_total")
     assert worker.metric("attempts_total", handler="hung") == 0
-    assert worker.memory() < early + 100  # the backlog itself is over 150 MiB in Python
+    assert worker.memory() < idle + 100  # the backlog itself is over 150 MiB in Python
 
 
 def test_any_due_time_is_met_by_hopping(live):

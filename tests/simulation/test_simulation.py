@@ -33,7 +33,7 @@ def test_a_seed_decides_everything():
 
 
 def always_merge(take, row):
-    return row, holders.Verdict.MERGED
+    return row._replace(task_id=row.task_id or take.task_id), holders.Verdict.MERGED
 
 
 SABOTAGE = {

@@ -103,11 +103,11 @@ def test_a_handler_is_limited_and_paused(live, serve, page):
     expect(card).to_contain_text("paused")
     see(page, "flaky set rate=5/s")
 
-    def held():
+    def left_waiting():
         live.app.send("flaky", {"item": 2})
-        return worker.metric("holds_total", cause="paused")
+        return worker.metric("backlog", topic=live.topics.inbox, state="waiting")
 
-    until(held)
+    until(left_waiting)
 
 
 def test_pages_say_what_is_down_and_show_the_rest(live, serve, page):

@@ -9,6 +9,7 @@ import ctypes
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -21,6 +22,7 @@ class _Process:
         self.locks: dict[object, threading.Lock] = {}
         self.closers: dict[object, Callable[[Any], None]] = {}
         self.exiting = False
+        self.before_fork: list[weakref.WeakMethod[Callable[[], None]]] = []
         # Never freed: destroying an inherited Kafka client waits for threads that are not there.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
@@ -87,6 +89,18 @@ def in_forked_children(callback: Callable[[], object]) -> None:
     os.register_at_fork(after_in_child=callback)
 
 
+def before_forks(method: Callable[[], None]) -> None:
+    """Run this before each fork that Python itself makes here, while its object lives."""
+    methods = _this_process().before_fork
+    methods[:] = [*(each for each in methods if each()), weakref.WeakMethod(method)]
+
+
+def _prepare_fork() -> None:
+    for reference in _this_process().before_fork:
+        if method := reference():
+            method()
+
+
 def _close(key: object) -> None:
     process = _this_process()
     process.locks.pop(key, None)
@@ -103,4 +117,5 @@ def _close_all() -> None:
 
 
 atexit.register(_close_all)
+os.register_at_fork(before=_prepare_fork)
 in_forked_children(_processes.clear)  # a child may be given the id of an ancestor that has exited

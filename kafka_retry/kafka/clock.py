@@ -20,7 +20,9 @@ def read_skew(settings: Settings) -> float:
     """How far the broker's clock is ahead of ours. Raises `KafkaException`."""
     reports: list[tuple[KafkaError | None, Message]] = []
     producer = clients.producer(settings, {"linger.ms": 0})
-    producer.list_topics(settings.topics.control, REQUEST_TIMEOUT)
+    control = settings.topics.control
+    if missing := producer.list_topics(control, REQUEST_TIMEOUT).topics[control].error:
+        raise KafkaException(missing)
     for _ in range(2):  # the first also connects, which would blur the reading
         sent_at = time.time()
         produce(producer, remove(settings.topics, ("clock",)), lambda *r: reports.append(r))

@@ -11,11 +11,13 @@ from typing import Protocol
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from kafka_retry.core.errors import ConfigError, Unavailable
-from kafka_retry.forks import PerProcess
+from kafka_retry.forks import PerProcess, before_forks, may_start_threads
 from kafka_retry.kafka import clients, topics
 from kafka_retry.kafka.channel import Channel, is_fatal, time_left
 from kafka_retry.settings import Settings
 from kafka_retry.wire.records import Write, without_diagnostics
+
+_WAIT_BEFORE_FORK = 0.5
 
 
 class Publisher(Protocol):
@@ -52,6 +54,7 @@ class _Connection:
         self.prompt = Channel(clients.producer(settings, tuning | at_once))
         self.bulk = Channel(clients.producer(settings, tuning | {"linger.ms": 25}))
         self.known_topics: dict[str, int] = {}  # with their numbers of partitions
+        before_forks(self._finish_connecting)
 
     def publish(self, writes: Sequence[Write], deadline: float) -> KafkaError | None:
         channel = self.prompt if len(writes) <= 2 else self.bulk
@@ -70,6 +73,12 @@ class _Connection:
         for channel in self.prompt, self.bulk:
             with suppress(KafkaException):
                 channel.flush(self._settings.publish_timeout)
+
+    def _finish_connecting(self) -> None:
+        """A child that is forked while a producer's thread looks up an address inherits the C
+        resolver's lock, and can then never connect to anything."""
+        with suppress(KafkaException):
+            self.bulk.producer.flush(_WAIT_BEFORE_FORK)
 
     def find(self, producer: Producer, topic: str, deadline: float) -> None:
         """Left to itself, the producer takes 30 s to report a missing topic."""
@@ -111,7 +120,8 @@ class KafkaPublisher:
         channel = connection.prompt if promptly else connection.bulk
         try:
             channel.send_unconfirmed(writes)
-            if not threading.main_thread().is_alive():  # at exit, maybe after our own hook
+            # No hook may be left to flush: at exit, or in a server that is about to fork from C.
+            if not (threading.main_thread().is_alive() and may_start_threads()):
                 channel.flush(self._settings.publish_timeout)
         except KafkaException as failure:
             if is_fatal(failure):

@@ -83,6 +83,20 @@ def test_every_request_stores_its_own_task(live, server):
     assert sorted(stored) == sorted(set(ids)) and len(stored) == 40
 
 
+def test_no_write_is_under_way_at_a_fork(live):
+    """Its thread might hold the resolver's lock, which the child could then never take."""
+    script = """
+import os
+from kafka_retry import RetryApp
+app = RetryApp()
+app.send("refresh")
+os.fork()
+os._exit(0)
+"""
+    assert live.spawn(sys.executable, "-c", script).wait() == 0
+    assert live.writes(live.topics.history) == 1
+
+
 @pytest.mark.parametrize("server", ["gevent", "eventlet"])
 def test_a_request_that_waits_for_kafka_blocks_no_other(live, server):
     get = serve(live, server)

@@ -79,6 +79,7 @@ class Intake:
             must_wait = id in behind or id in full or id in full_timers
             if offset < offsets.end:
                 if not self._wants_again(partition, id, offset):
+                    self.passed_over += 1
                     continue
                 must_wait = False  # an earlier owner had room for it
             else:

@@ -25,7 +25,7 @@ from kafka_retry.worker.engine.partition import Partition
 from kafka_retry.worker.kafka.committer import Committer
 
 _BATCH = 500
-_LONGEST_SKIM = 0.05
+_LONGEST_SKIM = 0.05  # of this thread's own time, since busy handlers may take most of the clock's
 _REVOKE_WAIT = 2.0
 
 Callback = Callable[[list[TopicPartition]], None]
@@ -85,9 +85,9 @@ class GroupConsumer:
 
         It goes on for a while through a backlog, since other handlers' tasks may be behind that.
         """
-        self.rebalanced, until = False, time.monotonic() + _LONGEST_SKIM
+        self.rebalanced, until = False, time.thread_time() + _LONGEST_SKIM
         passed_over, any_came = self._intake.passed_over, self._fetch_batch(wait)
-        while self._intake.passed_over > passed_over + _BATCH // 2 and time.monotonic() < until:
+        while self._intake.passed_over > passed_over + _BATCH // 2 and time.thread_time() < until:
             passed_over = self._intake.passed_over
             if not self.rebalanced:
                 self._fetch_batch(0)

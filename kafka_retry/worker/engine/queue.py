@@ -16,6 +16,9 @@ _RATE_SLACK = 0.05  # a start that is less late than this does not delay the nex
 _LANE_HORIZON = 1.0  # a lane takes in this many seconds of work
 LANE_LEEWAY = 3  # or this many times more, of tasks that come back from a hold
 _GUESSED_DURATION = 0.01
+# Attempts are at their slowest while the worker reads a backlog. A task that comes back too soon
+# costs one more write, but one that comes back too late leaves its lane's threads idle.
+_OPTIMISM = 2
 
 
 class TaskQueue:
@@ -84,12 +87,12 @@ class TaskQueue:
     def next_place(self, now: float) -> float | None:
         """When a task that is held now should be back, if the lane's pace is known.
 
-        Each comes back just before its turn, so it is held once, and they keep their order.
+        Each comes back before its turn, so it is held once or twice, and they keep their order.
         """
         is_steady = self._duration and self._oldest_age(now) < 4 * self._duration + 0.1
         if self.cause != RATE_LIMITED and not (is_steady and self.cause == BUSY):
             return None
-        pace = self._pace(now)
+        pace = min(self.rate, _OPTIMISM * self._pace(now))
         self._last_place = max(self._last_place, now + self.waiting / pace) + 1 / pace
         return self._last_place - 1.5 * _LANE_HORIZON
 

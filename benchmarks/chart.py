@@ -14,7 +14,7 @@ def draw(results, path):
     for panel, (workload, title) in zip(panels, _PANELS.items(), strict=True):
         rates = {name: next(iter(figures.values())) for name, figures in results[workload].items()}
         names = sorted(rates, key=rates.get)
-        colours = ["#2563eb" if name == "kafka-retry" else "#9ca3af" for name in names]
+        colours = ["#2563eb" if "kafka-retry" in name else "#9ca3af" for name in names]
         bars = panel.barh(names, [rates[name] for name in names], color=colours)
         panel.bar_label(bars, fmt="{:,.0f}", padding=4)
         panel.set_title(title, loc="left", fontsize=11)

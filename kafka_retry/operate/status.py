@@ -104,17 +104,24 @@ def _look_closer(cluster: Cluster, control: Control, tiers: dict[str, Tier], hel
     if not (control.has_markers or control.all(HOLDING) or (leases and leases.waiting)):
         return True
     now, records = cluster.now(), read_unsettled(cluster)
+    # Until the next commit, a task that has just moved is unsettled in both places.
+    counted: set[str] = set()
+    reasons: dict[str, tuple[str, str]] = {}
     for task, headers, (topic, _), appended_at in islice(records, _MOST_READ):
         fill_in_key(control, task)
         tier, kind = tiers[topic], cluster.settings.topics.kind_of(topic)
-        if task["kind"] in (RESULT, KEY_NOTE) or control.is_marked(task):
-            if tier.overdue and appended_at + kind.delay <= now:
-                tier.overdue -= 1
-                tier.oldest_overdue *= bool(tier.overdue)
-            else:
-                tier.waiting = max(tier.waiting - 1, 0)
-        elif HELD_SINCE in headers:
-            held[control.names(task["handler"])[0], read_text(headers, HELD_BECAUSE)] += 1
+        is_open = task["kind"] not in (RESULT, KEY_NOTE) and not control.is_marked(task)
+        if is_open and HELD_SINCE in headers:
+            handler = control.names(task["handler"])[0]
+            reasons[task["task_id"]] = handler, read_text(headers, HELD_BECAUSE)
+        if is_open and task["task_id"] not in counted:
+            counted.add(task["task_id"])
+        elif tier.overdue and appended_at + kind.delay <= now:
+            tier.overdue -= 1
+            tier.oldest_overdue *= bool(tier.overdue)
+        else:
+            tier.waiting = max(tier.waiting - 1, 0)
+    held.update(reasons.values())
     return next(records, None) is None
 
 

@@ -1,11 +1,16 @@
 """Operators' orders and what they are shown, on real Kafka."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+from kafka_retry.core.event import new_task
 from kafka_retry.core.filters import Filter
 from kafka_retry.operate import dead_letters, tasks
 from kafka_retry.operate.status import status
 from kafka_retry.web.views import troubles
+from kafka_retry.wire.codec import encode
+from kafka_retry.wire.headers import HELD_BECAUSE, HELD_SINCE
+from kafka_retry.wire.ids import new_id
 from tests.support.waiting import until
 
 
@@ -28,6 +33,17 @@ def test_a_discard_does_not_abort_a_replay_and_each_letter_gets_one_of_them(live
     discarded = sum(dead_letters.discard(live.app.settings, Filter(limit=3)))
     assert (replayed + sum(replay), discarded, live.dead()) == (9, 3, [])
     assert len(live.records(live.topics.replay)) == 9
+
+
+def test_a_held_task_that_is_unsettled_in_two_places_counts_once(live):
+    live.create_topics()
+    task = encode(new_task(new_id(), "gone", "", "{}", time.time()))
+    for tier in live.topics.tiers[:2]:
+        live.produce(tier, task, headers={HELD_SINCE: b"1", HELD_BECAUSE: b"why"})
+    live.app.cancel("another", 1)  # with a marker about, the records are read
+    now = status(live.app.settings)
+    assert now.held == [{"handler": "gone", "tasks": 1, "reason": "why"}]
+    assert sum(tier.waiting + tier.overdue for tier in now.tiers) == 1
 
 
 def test_counts_are_of_tasks_and_held_ones_are_a_problem(live):

@@ -8,8 +8,10 @@ from math import inf
 
 from kafka_retry.worker.engine.job import Job
 
-_MOST_BYTES = 48 * 1024 * 1024
-_MOST_BYTES_A_HANDLER = 20 * 1024 * 1024
+# A handler whose timers are full starts its due tasks late. Thousands of tasks a second that each
+# hop between tiers need this much room.
+_MOST_BYTES = 96 * 1024 * 1024
+_MOST_BYTES_A_HANDLER = 64 * 1024 * 1024
 
 
 class Timers:

@@ -8,7 +8,7 @@ from typing import Any
 
 from kafka_retry.core.control import BREAKERS, HOLDING, Control
 from kafka_retry.core.event import KEY_NOTE, RESULT
-from kafka_retry.core.offsets import Offsets
+from kafka_retry.core.offsets import Name, Offsets
 from kafka_retry.kafka.backlog import Progress, measure
 from kafka_retry.kafka.cluster import Cluster, connect
 from kafka_retry.kafka.control import read_control
@@ -81,14 +81,15 @@ def _tiers(cluster: Cluster) -> dict[str, Tier]:
     in_order = sorted({topic for topic, _ in names}, key=lambda t: (topics.kind_of(t).delay, t))
     tiers = {topic: Tier(topic, topics.name_of(topic)) for topic in in_order}
     commits, now = cluster.commits("workers", names), cluster.now()
-    progress = {name: Progress.of(Offsets.of(commit)) for name, commit in commits.items()}
+    offsets: dict[Name, Offsets[None]] = {name: Offsets.of(each) for name, each in commits.items()}
+    progress = {name: Progress.of(each) for name, each in offsets.items()}
     ends = cluster.ends(names)
     for name, backlog in measure(cluster, progress, now).items():
         tier = tiers[name[0]]
         tier.waiting += backlog.waiting
         tier.overdue += backlog.overdue
         if backlog.overdue:
-            start = Offsets.of(commits[name]).first_unpaced
+            start = offsets[name].first_unpaced
             for oldest in islice(cluster.read(name, start, ends[name]), 1):
                 ready_at = append_time(oldest) + topics.kind_of(tier.topic).delay
                 tier.oldest_overdue = max(tier.oldest_overdue, now - ready_at)

@@ -143,7 +143,7 @@ class Engine:
             self._shorten(queue, now)
         self.leases.expire(now)
         self.queues.count_slow(now)
-        self._backlogs.review(now, may_move=self._due_by == inf)
+        self._backlogs.review(now, may_move=not self.queues.once)
         if now >= self._tidy_at:
             self._tidy_at = now + _TIDY_INTERVAL
             self.queues.forget_idle(now)
@@ -232,14 +232,14 @@ class Engine:
                 self.outcomes.step_aside(queue, job, now)
         if self._is_stuck(queue, first[0], now):
             for job in self.queues.withdraw(queue, partial(self._is_surplus, set())):
-                if self._due_by == inf:
+                if not self.queues.once:
                     self.outcomes.move(job, now)
                 else:  # where a moved task would be read again at once
                     self.outcomes.step_aside(queue, job, now)
 
     def _is_stuck(self, queue: TaskQueue, first: Job, now: float) -> bool:
         """A worker that only runs what is due waits for as long as the queue moves."""
-        if self._due_by == inf:
+        if not self.queues.once:
             return first.queued_at <= now - LONGEST_QUEUE
         last_moved = max(first.queued_at, queue.last_start, queue.opens_at)
         return last_moved < now - queue.handler.in_force.policy.timeout

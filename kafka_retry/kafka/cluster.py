@@ -2,10 +2,10 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 from confluent_kafka import (
     ConsumerGroupTopicPartitions,
@@ -26,6 +26,10 @@ from kafka_retry.kafka.reader import Readers
 from kafka_retry.kafka.transactor import KafkaTransactor, Transactor
 from kafka_retry.settings import Settings
 from kafka_retry.wire.records import Record, Write
+
+T = TypeVar("T")
+
+_FINAL = *clients.DENIED, KafkaError.GROUP_ID_NOT_FOUND
 
 
 class Cluster(Protocol):
@@ -50,7 +54,7 @@ class Cluster(Protocol):
         """Each partition's first offset that was appended at its time or later, or else its end."""
 
     def commits(self, group: str, names: list[Name]) -> dict[Name, Commit]:
-        """Where the group would start in each: at its commit, or at the start of the log."""
+        """Where the group with this id would start in each: at its commit, or at the start of the log."""
 
     def read(self, name: Name, start: int, end: int) -> Iterator[Record]:
         """The committed records in that range. A `start` of 0 means the start of the log."""
@@ -112,11 +116,16 @@ class KafkaCluster:
         }
 
     def stored_commits(self, group: str) -> dict[Name, Commit]:
-        request = ConsumerGroupTopicPartitions(self.settings.group(group))
-        answers = self.admin.list_consumer_group_offsets([request], request_timeout=REQUEST_TIMEOUT)
+        def ask() -> Any:
+            request = [ConsumerGroupTopicPartitions(group)]
+            answers = self.admin.list_consumer_group_offsets(
+                request, request_timeout=REQUEST_TIMEOUT
+            )
+            return answers[group].result()
+
         return {
             (tp.topic, tp.partition): Commit(tp.offset, tp.metadata or "")
-            for tp in answers[request.group_id].result().topic_partitions
+            for tp in self._patiently(ask).topic_partitions
             if tp.offset >= 0
         }
 
@@ -131,10 +140,13 @@ class KafkaCluster:
 
     def members(self, group: str) -> dict[str, int]:
         """Each with the number of partitions that it has."""
-        name = self.settings.group(group)
-        answer = self.admin.describe_consumer_groups([name], request_timeout=REQUEST_TIMEOUT)[name]
+
+        def ask() -> Any:
+            answers = self.admin.describe_consumer_groups([group], request_timeout=REQUEST_TIMEOUT)
+            return answers[group].result()
+
         try:
-            members = answer.result().members
+            members = self._patiently(ask).members
         except KafkaException as error:
             if error.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
                 raise
@@ -162,22 +174,27 @@ class KafkaCluster:
         return f"the namespace {settings.namespace} has no topics at {where}{hint}"
 
     def _offsets(self, specs: dict[Name, OffsetSpec]) -> dict[Name, int]:
-        deadline = time.monotonic() + REQUEST_TIMEOUT
-        while wanted := {TopicPartition(*name): spec for name, spec in specs.items()}:
+        def ask() -> dict[Name, int]:
             answers = self.admin.list_offsets(
-                wanted,
+                {TopicPartition(*name): spec for name, spec in specs.items()},
                 isolation_level=IsolationLevel.READ_UNCOMMITTED,
                 request_timeout=REQUEST_TIMEOUT,
             )
+            return {(p.topic, p.partition): got.result().offset for p, got in answers.items()}
+
+        return self._patiently(ask) if specs else {}
+
+    def _patiently(self, ask: Callable[[], T]) -> T:
+        """A leader or a coordinator that is new or moving has many ways to refuse, and all pass."""
+        deadline = time.monotonic() + REQUEST_TIMEOUT
+        while True:
             try:
-                return {(p.topic, p.partition): got.result().offset for p, got in answers.items()}
+                return ask()
             except KafkaException as error:
-                # A leader that is new or moving has many ways to refuse, and all of them pass.
-                if error.args[0].code() in clients.DENIED or time.monotonic() > deadline:
+                if error.args[0].code() in _FINAL or time.monotonic() > deadline:
                     raise
             time.sleep(0.02)
             self.admin.list_topics(timeout=REQUEST_TIMEOUT)  # it does not look for leaders itself
-        return {}
 
 
 @contextmanager

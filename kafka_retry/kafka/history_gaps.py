@@ -68,6 +68,6 @@ def history_lost(cluster: KafkaCluster) -> int:
     starts = cluster.starts(cluster.partitions(cluster.settings.topics.history))
     return sum(
         _lost_in(commit.metadata) + max(starts[name] - commit.offset, 0)
-        for name, commit in cluster.stored_commits("sinks").items()
+        for name, commit in cluster.stored_commits(cluster.settings.group("sinks")).items()
         if name in starts
     )

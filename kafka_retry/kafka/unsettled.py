@@ -24,7 +24,7 @@ def read_unsettled(cluster: Cluster) -> Iterator[Unsettled]:
     """From the longest tier down, which is the way that records move."""
     topics, unframe = cluster.settings.topics, unframer(cluster.settings)
     names = sorted(cluster.work_partitions(), key=lambda name: -topics.kind_of(name[0]).delay)
-    commits = cluster.commits("workers", names)
+    commits = cluster.commits(cluster.settings.group("workers"), names)
     for _, same_topic in groupby(names, lambda name: name[0]):
         for name, end in cluster.ends(list(same_topic)).items():
             offsets: Offsets[None] = Offsets.of(commits[name])

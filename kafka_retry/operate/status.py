@@ -58,14 +58,14 @@ def status(settings: Settings, count_dead: bool = True) -> Status:
         tiers, held = _tiers(cluster), _Held()
         exact = _look_closer(cluster, control, tiers, held)
         ends = cluster.ends(history := cluster.partitions(settings.topics.history))
-        commits = cluster.commits("sinks", history)
-        workers = sorted(cluster.members("workers").items())
+        commits = cluster.commits(cluster.settings.group("sinks"), history)
+        workers = sorted(cluster.members(cluster.settings.group("workers")).items())
         return Status(
             settings.namespace,
             list(tiers.values()),
             [{"name": name.rpartition(" ")[0], "partitions": count} for name, count in workers],
             count_dead_letters(cluster, control) if count_dead else None,
-            len(cluster.members("sinks")),
+            len(cluster.members(cluster.settings.group("sinks"))),
             sum(ends[name] - commits[name].offset for name in history),
             open_breakers(control),
             config.overrides(control),
@@ -80,7 +80,7 @@ def _tiers(cluster: Cluster) -> dict[str, Tier]:
     names = cluster.work_partitions()
     in_order = sorted({topic for topic, _ in names}, key=lambda t: (topics.kind_of(t).delay, t))
     tiers = {topic: Tier(topic, topics.name_of(topic)) for topic in in_order}
-    commits, now = cluster.commits("workers", names), cluster.now()
+    commits, now = cluster.commits(cluster.settings.group("workers"), names), cluster.now()
     offsets: dict[Name, Offsets[None]] = {name: Offsets.of(each) for name, each in commits.items()}
     progress = {name: Progress.of(each) for name, each in offsets.items()}
     ends = cluster.ends(names)

@@ -20,7 +20,7 @@ class MemoryDriver:
         self._fetching: dict[Name, int] = {}  # like a consumer, it moves back only by a seek
 
     def assign(self, names: list[Name], now: float) -> None:
-        commits = self._cluster.commits("workers", names)
+        commits = self._cluster.commits(self._cluster.settings.group("workers"), names)
         for partition in self.engine.metadata.assign(commits, now, is_new_group=True):
             self._fetching[partition.name] = partition.offsets.position
         self.commit(now)

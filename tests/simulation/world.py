@@ -252,7 +252,10 @@ class World:
 
     def _is_settled(self):
         names = self.cluster.work_partitions()
-        commits, ends = self.cluster.commits("workers", names), self.cluster.ends(names)
+        commits, ends = (
+            self.cluster.commits(self.settings.group("workers"), names),
+            self.cluster.ends(names),
+        )
         return not self._when_relayed and all(commits[n].offset == ends[n] for n in names)
 
     def _judge(self):

@@ -12,7 +12,7 @@ from pathlib import Path
 from urllib.request import urlopen
 
 import psutil
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, Producer
+from confluent_kafka import KafkaException, Producer
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
@@ -224,10 +224,9 @@ class Deployment:
     def writes(self, topic):
         return sum(self.offsets(topic).values())
 
-    def commits(self, topic):
-        group = ConsumerGroupTopicPartitions(self.app.settings.group("workers"))
-        (answer,) = self.admin.list_consumer_group_offsets([group]).values()
-        return {tp.partition: tp for tp in answer.result().topic_partitions if tp.topic == topic}
+    def commits(self, topic, group=None):
+        stored = self._cluster().stored_commits(group or self.app.settings.group("workers"))
+        return {number: commit for (name, number), commit in stored.items() if name == topic}
 
     def settled(self):
         """Whether every task has ended and been committed."""

@@ -99,7 +99,7 @@ def _spent_markers(cluster: Cluster, control: Control, now: float) -> list[Key]:
     if not markers:
         return []
     names = cluster.work_partitions()
-    commits = cluster.commits("workers", names)
+    commits = cluster.commits(cluster.settings.group("workers"), names)
     ends = cluster.ends(names)
 
     def still_needed(marker: tuple[float, Key]) -> bool:

@@ -15,9 +15,9 @@ from kafka_retry.core.errors import (
 
 if TYPE_CHECKING:
     from kafka_retry.app import RetryApp
-    from kafka_retry.calling.records import KafkaRecord
     from kafka_retry.handlers.listeners import Report
     from kafka_retry.handlers.providers import Provided
+    from kafka_retry.handlers.records import KafkaRecord
     from kafka_retry.handlers.secrets import Sensitive
     from kafka_retry.handlers.transient import transient
     from kafka_retry.observe.logs import setup_logging
@@ -43,7 +43,7 @@ __all__ = [
 # Loaded on first use, so that `--help` and the pytest plugin do not pay for Kafka and pydantic.
 _LAZY = {
     "RetryApp": "app",
-    "KafkaRecord": "calling.records",
+    "KafkaRecord": "handlers.records",
     "Report": "handlers.listeners",
     "Provided": "handlers.providers",
     "Sensitive": "handlers.secrets",

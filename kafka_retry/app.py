@@ -15,6 +15,7 @@ from kafka_retry.core.durations import Duration
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import Event, new_task
 from kafka_retry.handlers.arguments import Unstorable
+from kafka_retry.handlers.consuming import ConsumeOptions, TopicHandler, Topics
 from kafka_retry.handlers.extensions import Hook
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.handlers.keys import key_text
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Consumes = TypeVar("Consumes", bound=Callable[..., object])
 Hears = TypeVar("Hears", bound=Callable[[Report], object])
 Surrounds = TypeVar("Surrounds", bound=Callable[[Attempt], object])
 
@@ -90,6 +92,24 @@ class RetryApp:
             handler = Handler(name, function, options, self.settings, self._extensions)
             self._runtime.register(handler)
             return decorate(self._sender, handler, suppress)
+
+        return register
+
+    def consume(
+        self, name: str, *, topic: Topics, **options: Unpack[ConsumeOptions]
+    ) -> Callable[[Consumes], Consumes]:
+        """Register a function that workers call with each record of a topic, or of several.
+
+        A record that it fails on is retried, while other keys go on. The function is not changed.
+        """
+        check_name(name)
+
+        def register(function: Consumes) -> Consumes:
+            plain = function.__func__ if isinstance(function, staticmethod) else function
+            self._runtime.register(
+                TopicHandler(name, plain, topic, options, self.settings, self._extensions)
+            )
+            return function
 
         return register
 

@@ -44,6 +44,7 @@ class Runtime:
     def workers(self, once: bool = False) -> Callable[[asyncio.AbstractEventLoop | None], "Worker"]:
         """A maker of workers, which all have the settings as they are now."""
         from kafka_retry.worker.loop import Worker  # which callers need not load
+        from kafka_retry.worker.sources import check_database
 
         settings = self.sender.settings
         if not settings.enabled:
@@ -51,4 +52,5 @@ class Runtime:
         if not self.handlers:
             raise ConfigError(f"the app {settings.namespace} has no handlers")
         self.check()
+        check_database(settings, self.handlers.values())
         return partial(Worker, settings, self.handlers, once)

@@ -1,5 +1,6 @@
 """Settings: arguments win over `KAFKA_RETRY_*` variables, which win over `kafka-retry.toml`."""
 
+import json
 import os
 import re
 import tomllib
@@ -14,6 +15,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
     ImportString,
@@ -134,12 +136,31 @@ class TargetSettings(BaseModel):
     lane: str | None = None
     late_result: bool | str | None = None
     aliases: list[str] | None = None
+    one_reader: bool = False
+    consume: str | list[str] | None = None
+    group: str | None = None
+    start: Literal["earliest", "latest"] | None = None
+    ordered: bool | None = None
+    on_death: Literal["block", "continue"] | None = None
 
     @model_validator(mode="after")
     def _one_destination(self) -> Self:
         if bool(self.url) == bool(self.topic):
             raise ValueError("give it a url or a topic")
+        if self.consume is not None and not self.url:
+            raise ValueError("`consume` pushes a topic to a url")
+        about_reading = self.model_fields_set & {"group", "start", "ordered", "on_death"}
+        if self.consume is None and about_reading:
+            raise ValueError(f"`{min(about_reading)}` needs `consume`")
         return self
+
+    def why_not_back_to(self, topic: str) -> str:
+        """For a record that was handed over from `topic`. Empty if it may be written here."""
+        return (
+            f"writing a record back to {topic} delivers it again to every group that reads that "
+            "topic; use @app.consume or `consume`, or if it has no other reader, say "
+            "one_reader = true"
+        ) * (topic == self.topic and not self.one_reader)
 
 
 class Settings(BaseModel):
@@ -167,6 +188,8 @@ class Settings(BaseModel):
     drain: Seconds = _default("20s")
     stuck_after: Period = _default("2m")
     trim: bool = True
+    max_blocked_keys: int = Field(default=250_000, ge=1)
+    max_blocked_bytes: Annotated[ByteSize, Field(ge=1)] = _default("2GB")
     follow_control: bool = True
     history_retention: Period | None = None
     metrics_port: int | None = Field(default=None, ge=0, le=65535)
@@ -201,6 +224,10 @@ class Settings(BaseModel):
     def topics(self) -> Topics:
         return Topics(self.topic_template, self.namespace, self.tiers)
 
+    @cached_property
+    def registry_config(self) -> str:
+        return json.dumps(self.schema_registry, sort_keys=True)
+
     def group(self, name: str) -> str:
         """The id of a consumer group or a transaction."""
         return self.group_template.format(namespace=self.namespace, name=name)
@@ -223,6 +250,8 @@ class SettingArguments(TypedDict, total=False):
     drain: Duration | None
     stuck_after: Duration | None
     trim: bool | None
+    max_blocked_keys: int | None
+    max_blocked_bytes: int | str | None
     follow_control: bool | None
     history_retention: Duration | None
     metrics_port: int | None

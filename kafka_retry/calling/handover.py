@@ -3,11 +3,11 @@
 from typing import Any
 
 from kafka_retry.calling.lease import reported, result_write
-from kafka_retry.calling.records import TOKEN_HEADER, KafkaRecord, task_for
 from kafka_retry.calling.sender import Sender, why_not_stored
 from kafka_retry.core.errors import NotScheduled, Unavailable
 from kafka_retry.core.leases import Token, is_token
 from kafka_retry.handlers.handler import Handler
+from kafka_retry.handlers.records import TOKEN_HEADER, KafkaRecord, task_for
 
 
 def hand_over(
@@ -23,6 +23,9 @@ def hand_over(
         if sender.is_switched_off(handler.name if handler else name):
             raise Unavailable("it is switched off")
         record = message if isinstance(message, KafkaRecord) else KafkaRecord.of(message)
+        target = sender.settings.handlers.get(name)
+        if target and (unsafe := target.why_not_back_to(record.topic)):
+            raise Unavailable(unsafe)
         failure = reported("" if error is None else error, handler)
         if is_token(text := record.header(TOKEN_HEADER)):
             sender.deliver([result_write(sender, token := Token.parse(text), failure)], [], began)

@@ -48,6 +48,9 @@ class Frame(Run):
         self.task_id, self.handler, self.number = task_id, handler, number
         self.is_retry, self._key = is_retry, key
         self.token = None
+        self._prepare()
+
+    def _prepare(self) -> None:
         self._kept: list[Failure] = []
         self._inner_calls: dict[str, Iterator[int]] = {}
         self._ended = self.preparing = self.failed_to_close = False

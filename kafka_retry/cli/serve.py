@@ -8,6 +8,7 @@ import typer
 from kafka_retry.cli.options import LogLevel, Target
 from kafka_retry.cli.process import observe
 from kafka_retry.core.errors import ConfigError
+from kafka_retry.core.hosts import is_loopback
 
 
 def serve(
@@ -27,7 +28,6 @@ def serve(
         import uvicorn
 
         from kafka_retry.web import web_app
-        from kafka_retry.web.guard import is_loopback
     except ImportError:
         raise ConfigError("serve needs the `serve` extra installed") from None
     from kafka_retry.observe.logs import log

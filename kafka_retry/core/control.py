@@ -23,10 +23,14 @@ HANDLER: Final = "handler"  # (name): its settings as declared, each with its so
 ALIAS: Final = "alias"  # (an old name): the handler's present one
 BREAKERS: Final = "breakers"  # (worker): its open ones, as [handler, lane] pairs
 HOLDING: Final = "holding"  # (): a worker has lately held a task that it cannot run
+SOURCE: Final = "source"  # (handler): its group and topics, if it consumes any
+STARTED: Final = "started"  # (group, topic, partition): it has had a commit
+STOPPED: Final = "stopped"  # (worker): what it cannot read, as [handler, topic, partition, why]
+SEEK: Final = "seek"  # (group, topic, partition): the offset at which a stopped one is to go on
 
 KEY_PARTS = dict.fromkeys((GROUP, DATABASE, HOLDING), 0) | dict.fromkeys((CONFIG, PAUSE, CANCEL), 2)
 KEY_PARTS |= dict.fromkeys((CANCEL_TASK, SUPERSEDE, CHANGE, HANDLER, ALIAS, BREAKERS), 1)
-KEY_PARTS[CANCEL_BEFORE] = 3
+KEY_PARTS |= dict.fromkeys((SOURCE, STOPPED), 1) | dict.fromkeys((CANCEL_BEFORE, STARTED, SEEK), 3)
 CANCELS = CANCEL_TASK, CANCEL, CANCEL_BEFORE
 MARKERS = *CANCELS, SUPERSEDE
 
@@ -79,6 +83,16 @@ class Control:
     def names(self, handler: str) -> Key:
         """Given any of a handler's names, all of them, with the present one first."""
         return self._names.get(handler) or (handler,)
+
+    def source(self, handler: str) -> dict[str, Any]:
+        """What a handler consumes, as the last worker to start had it; empty if nothing."""
+        entries = (self.all(SOURCE).get((name,)) for name in self.names(handler))
+        return next((entry.value for entry in entries if entry), {})
+
+    def sources(self) -> dict[str, dict[str, Any]]:
+        """The same, for each handler that is still declared."""
+        entries = sorted(self.all(SOURCE).items())
+        return {key[0]: entry.value for key, entry in entries if key in self.all(HANDLER)}
 
     def overrides(self, handler: str) -> dict[str, str]:
         """A handler's live settings, which win over its old names' and its namespace's."""

@@ -45,6 +45,8 @@ TYPES: Final = "arguments.types"
 OTHER_KEY: Final = "key.other"
 # In a repaired task's `extra`, until then: the key that it had.
 KEY_BEFORE_REPAIR: Final = "key.before_repair"
+# In the `extra` of a consumed record's task: the id of its key's row, while it has a place there.
+ORDER: Final = "order.key"
 # In a result's `extra`: its lease went to the outbox, and so may arrive after it.
 LEASE_IN_OUTBOX: Final = "lease.in_outbox"
 # In the `extra` of a `failed` event: an outcome other than that, and a delay in seconds.
@@ -135,6 +137,11 @@ def new_task(task_id: str, handler: str, key: str, arguments: str, now: float) -
         "actor": "",
         "extra": {},
     }
+
+
+def is_task(event: Event) -> bool:
+    """For a record among the tasks. The others are only word of one."""
+    return event["kind"] not in (RESULT, KEY_NOTE, DISCARDED)
 
 
 def status_of(event: Event) -> str:

@@ -46,6 +46,10 @@ class Topics:
         prefix, suffix = (part.replace(".", "[.]") for part in (self._prefix, self._suffix))
         return f"^{prefix}(inbox|replay|leases|{_TIER_NAME}){suffix}$"
 
+    def has(self, topic: str) -> bool:
+        others = self.dlt, self.history, self.control, self.named("foreign")
+        return topic in others or bool(re.match(self.work_pattern, topic))
+
     def for_wait(self, seconds: float) -> str:
         """The longest tier that fits the time left; the inbox if none does."""
         return self._rungs[bisect_right(self._thresholds, seconds) if seconds > 0 else 0]

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Engine, delete, false, or_, select
-from sqlalchemy.dialects import mysql, postgresql, sqlite
+from sqlalchemy import Connection, Engine, delete, or_, select
 
 from kafka_retry.core.holders import CLOSED, Answer, Request, Row
 from kafka_retry.core.keys import with_digest
-from kafka_retry.db.database import family, transaction
+from kafka_retry.db.database import transaction
 from kafka_retry.db.rows import as_stored
 from kafka_retry.db.tables import claims, identity
-from kafka_retry.db.upsert import insert_all
+from kafka_retry.db.upsert import replace_all
 
 Name = tuple[str, str]  # a handler, and a key as its column has it
 
@@ -85,16 +84,5 @@ def _read(
 def _write(
     connection: Connection, namespace: str, rows: dict[Name, Row], lock_only: bool = False
 ) -> None:
-    """With `lock_only`, a row that exists is locked and left as it is."""
-    if family(connection) == "mysql":
-        insert = mysql.insert(claims)
-        source = claims.c if lock_only else insert.inserted
-        statement: Any = insert.on_duplicate_key_update({n: source[n] for n in Row._fields})
-    else:
-        standard = (postgresql if family(connection) == "postgresql" else sqlite).insert(claims)
-        statement = standard.on_conflict_do_update(
-            index_elements=list(claims.primary_key),
-            set_={name: standard.excluded[name] for name in Row._fields},
-            where=false() if lock_only else None,
-        )
-    insert_all(connection, statement, [(namespace, *name, *rows[name]) for name in sorted(rows)])
+    in_order = [(namespace, *name, *rows[name]) for name in sorted(rows)]
+    replace_all(connection, claims, in_order, lock_only)

@@ -9,8 +9,10 @@ from sqlalchemy import (
     Connection,
     Double,
     Integer,
+    LargeBinary,
     Table,
     column,
+    false,
     func,
     select,
     table,
@@ -29,12 +31,32 @@ _COPY_TYPES: dict[type, str] = {
     Integer: "int4",
     BigInteger: "int8",
     Double: "float8",
+    LargeBinary: "bytea",
     Moment: "timestamptz",
 }
 
 
 def upsert(connection: Connection, target: Table, rows: list[Row]) -> None:
     insert_all(connection, _statement(connection, target), rows)
+
+
+def replace_all(
+    connection: Connection, target: Table, rows: Sequence[Row], lock_only: bool = False
+) -> None:
+    """Insert or overwrite. With `lock_only`, a row that exists is locked and left as it is."""
+    names = [c.name for c in target.columns if not c.primary_key]
+    if family(connection) == "mysql":
+        insert = mysql.insert(target)
+        source = target.c if lock_only else insert.inserted
+        statement: Any = insert.on_duplicate_key_update({name: source[name] for name in names})
+    else:
+        standard = (postgresql if family(connection) == "postgresql" else sqlite).insert(target)
+        statement = standard.on_conflict_do_update(
+            index_elements=list(target.primary_key),
+            set_={name: standard.excluded[name] for name in names},
+            where=false() if lock_only else None,
+        )
+    insert_all(connection, statement, rows)
 
 
 def insert_all(connection: Connection, statement: Any, rows: Sequence[Row]) -> None:

@@ -49,7 +49,9 @@ class Arguments:
         try:
             _ = self._schema
         except NameError as error:
-            raise ConfigError(f"a type hint cannot be resolved: {_why(error, False)}") from None
+            raise ConfigError(
+                f"a type hint cannot be resolved: {why_unfit(error, False)}"
+            ) from None
 
     def capture(self, args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
         """The arguments as they are now. The rest of the work is left for a call that fails."""
@@ -86,7 +88,7 @@ class Arguments:
         try:
             values = self._read_noted(stored) if stored.types else self._schema.read(stored.whole())
         except Exception as error:  # users' validators can raise anything
-            why = _why(error, stored.secrets)
+            why = why_unfit(error, stored.secrets)
             raise Unfit(f"the arguments do not fit the handler: {why}") from None
         for name in self._dropped:
             values.pop(name, None)
@@ -137,7 +139,9 @@ class Arguments:
                     raise ValueError("it would come back different")
             except Exception as error:
                 is_leaf = isinstance(error, exact.NoExactForm)
-                why = f"{error} has no JSON form" if is_leaf else _why(error, writer.has_secrets)
+                why = (
+                    f"{error} has no JSON form" if is_leaf else why_unfit(error, writer.has_secrets)
+                )
                 raise Unstorable(
                     f"the parameter {name!r} cannot be stored: its value is of type "
                     f"{type_name(type(value))} and its hint is {type_name(hint)}; {why}"
@@ -187,7 +191,7 @@ class Arguments:
             in_order = [name for name in (*self._signature.stored, *UNDECLARED) if name in names]
             hints = {name: self._signature.stored_hint(name) for name in in_order}
             hints |= dict.fromkeys(self._dropped, Any)
-            self._schemas[key] = Schema(hints, required, self._codecs)
+            self._schemas[key] = Schema.of_object(hints, required, self._codecs)
         return self._schemas[key]
 
 
@@ -223,7 +227,7 @@ def _only_where(whole: Any, shown: Any) -> Any:
     return shown
 
 
-def _why(error: Exception, secrets: object) -> str:
+def why_unfit(error: Exception, secrets: object) -> str:
     """Pydantic's own text quotes the value, and a validator's may."""
     if isinstance(error, ValidationError):
         first = error.errors()[0]

@@ -110,7 +110,7 @@ class Classes:
 
     def schema(self, kind: type) -> Schema:
         if kind not in self._schemas:
-            self._schemas[kind] = Schema({"it": kind}, ["it"], self.codecs)
+            self._schemas[kind] = Schema.of_object({"it": kind}, ["it"], self.codecs)
         return self._schemas[kind]
 
     def _subclasses(self) -> Iterator[type]:

@@ -42,6 +42,7 @@ _LATE_RESULT = "5m"
 
 class Handler:
     success_kind = SUCCEEDED
+    consumes = is_ordered = continues_after_death = False
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The options of `@app.retry`, and the checks on a declaration."""
+"""A handler's options, and the checks on a declaration."""
 
 import inspect
 import re
@@ -17,28 +17,31 @@ _Test = type[BaseException] | Callable[[Exception], bool]
 _NAME = re.compile(rf"[\w.:/-]{{1,{MAX_NAME_LENGTH}}}")
 
 
-class Options(TypedDict, total=False):
-    """docs/handlers.md describes each of these."""
+class SharedOptions(TypedDict, total=False):
+    """docs/handlers.md describes each of these. A handler that consumes a topic has them too."""
 
     on: _Test | Sequence[_Test]
     retry_if: Callable[[Any], bool]
     retry_with: Callable[..., Any]
     rule: str
-    local_rule: str
-    local_only: bool
     deadline: Duration
-    key: str | Callable[..., object]
     timeout: Duration
     concurrency: int
     rate: str
     breaker: bool
+    aliases: Sequence[str]
+    injected: Sequence[str]
+
+
+class Options(SharedOptions, total=False):
+    local_rule: str
+    local_only: bool
+    key: str | Callable[..., object]
     lane: str
     write_ahead: bool
     late_result: bool | Duration
     unique: bool
-    aliases: Sequence[str]
     dropped: Sequence[str]
-    injected: Sequence[str]
 
 
 def check_name(name: object) -> None:

@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
-from typing import Any, NamedTuple, NewType, NotRequired, get_args, get_origin
+from functools import partial
+from typing import Any, NamedTuple, NewType, NotRequired, Self, get_args, get_origin
 
 from pydantic import ConfigDict, PydanticUserError, Secret, SecretStr, TypeAdapter, ValidationError
 from pydantic_core import CoreConfig, SchemaSerializer, SchemaValidator, core_schema
@@ -41,12 +42,11 @@ class UnstorableHint(Exception):
 
 
 class Schema:
-    """For a JSON object that has these keys."""
-
-    def __init__(self, hints: Mapping[str, Any], required: Collection[str], codecs: Codecs) -> None:
-        if not all(map(_could_be_stored, hints.values())):
+    def __init__(self, whole: Callable[[], Any], parts: Collection[Any], codecs: Codecs) -> None:
+        """`whole` makes the hint of the whole text, from those `parts`."""
+        if not all(map(_could_be_stored, parts)):
             raise UnstorableHint
-        self.classes = classes_in(hints.values())
+        self.classes = classes_in(parts)
         adopt_typed_dicts(self.classes)
         self._codecs = codecs
         self._needs_changes = any(k in codecs or issubclass(k, SECRET_TYPES) for k in self.classes)
@@ -54,11 +54,9 @@ class Schema:
         self._has_decimals = False
         self.writes_secrets_itself = False  # through a serializer that knows nothing of masks
         self._changes = 0  # a model ignores changes inside it, unless it is given a stand-in
-        fields = {n: hint if n in required else NotRequired[hint] for n, hint in hints.items()}
         try:
-            record: Any = TypedDict("Stored", fields, closed=True)  # type: ignore[misc]
             # Pydantic passes a config all the way in only if the outermost type is no record.
-            Outer = NewType("Outer", record)  # type: ignore[valid-newtype]
+            Outer = NewType("Outer", whole())  # type: ignore[misc]
             adapter = TypeAdapter(Outer, config=JSON | {"arbitrary_types_allowed": True})
             adapter.rebuild(raise_errors=True)
         except (PydanticUserError, TypeError) as error:
@@ -68,6 +66,22 @@ class Schema:
         config: CoreConfig = JSON  # type: ignore[assignment]
         self._read = SchemaValidator(schema, config).validate_json
         self._write = SchemaSerializer(schema, config).to_json
+
+    @classmethod
+    def of_object(cls, hints: Mapping[str, Any], required: Collection[str], codecs: Codecs) -> Self:
+        """For a JSON object that has these keys."""
+        fields = {n: hint if n in required else NotRequired[hint] for n, hint in hints.items()}
+        record: Any = TypedDict
+        return cls(partial(record, "Stored", fields, closed=True), hints.values(), codecs)
+
+    @classmethod
+    def of_value(cls, hint: Any, codecs: Codecs) -> Self:
+        return cls(lambda: hint, [hint], codecs)
+
+    @property
+    def reader(self) -> Callable[[bytes], Any]:
+        """As `read`, for UTF-8, with no step that this schema does not need."""
+        return (lambda data: self.read(data.decode())) if self._has_decimals else self._read
 
     def write(self, values: Mapping[str, Any], **options: Any) -> bytes:
         return self._write(values, by_alias=True, round_trip=True, warnings=False, **options)

@@ -21,6 +21,7 @@ from kafka_retry.settings import Settings
 C = TypeVar("C")
 
 REQUEST_TIMEOUT = 10.0
+OUR_CLIENTS = "kafka-retry@"  # in their ids
 _TOKEN_RETRY = 3.0
 DENIED = KafkaError.GROUP_AUTHORIZATION_FAILED, KafkaError.TOPIC_AUTHORIZATION_FAILED
 MISSING_TOPIC = KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC
@@ -105,6 +106,24 @@ def consumer(settings: Settings, group: str, tuning: dict[str, Any]) -> Consumer
     return _client(Consumer, settings, ours | theirs)
 
 
+def marked_as_ours(settings: Settings) -> Settings:
+    """For a group that other programs may join, and whose members must be told apart."""
+    if not (theirs := (settings.kafka | settings.consumer).get("client.id")):
+        return settings
+    marked = settings.consumer | {"client.id": f"{theirs}+{_client_id()}"}
+    return settings.model_copy(update={"consumer": marked})
+
+
+def session_timeout(settings: Settings) -> float:
+    """Under the newer protocol it is the broker's, which is longer unless it has been changed."""
+    properties = _GROUP["classic"] | settings.kafka | settings.consumer
+    return float(properties["session.timeout.ms"]) / 1000
+
+
+def _client_id() -> str:
+    return f"{OUR_CLIENTS}{socket.gethostname()}:{os.getpid()}"
+
+
 def uses_newer_protocol(settings: Settings) -> bool:
     return (settings.kafka | settings.consumer).get("group.protocol") == "consumer"
 
@@ -167,7 +186,7 @@ class _Tokens:
 def _client(kind: Callable[[dict[str, Any]], C], settings: Settings, more: dict[str, Any]) -> C:
     common = {
         "bootstrap.servers": settings.bootstrap_servers,
-        "client.id": f"kafka-retry@{socket.gethostname()}:{os.getpid()}",  # which `status` shows
+        "client.id": _client_id(),  # which `status` shows
         "allow.auto.create.topics": False,
         "reconnect.backoff.max.ms": 1000,
         "error_cb": Trouble(),

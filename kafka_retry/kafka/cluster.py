@@ -54,7 +54,7 @@ class Cluster(Protocol):
         """Each partition's first offset that was appended at its time or later, or else its end."""
 
     def commits(self, group: str, names: list[Name]) -> dict[Name, Commit]:
-        """Where the group with this id would start in each: at its commit, or at the start of the log."""
+        """Where the group with this id would start: at its commit, or at the start of the log."""
 
     def read(self, name: Name, start: int, end: int) -> Iterator[Record]:
         """The committed records in that range. A `start` of 0 means the start of the log."""
@@ -88,12 +88,15 @@ class KafkaCluster:
             raise Unavailable(f"cannot read {topic}: {found.error.str()}")
         return [(topic, number) for number in sorted(found.partitions)]
 
-    def work_partitions(self) -> list[Name]:
+    def topic_sizes(self) -> dict[str, int]:
+        """The number of partitions of every topic that we may see."""
         topics = self.admin.list_topics(timeout=REQUEST_TIMEOUT).topics
-        ours = (
-            name for name in sorted(topics) if re.match(self.settings.topics.work_pattern, name)
-        )
-        return [(name, number) for name in ours for number in topics[name].partitions]
+        return {name: len(topic.partitions) for name, topic in topics.items()}
+
+    def work_partitions(self) -> list[Name]:
+        sizes = self.topic_sizes()
+        ours = (name for name in sorted(sizes) if re.match(self.settings.topics.work_pattern, name))
+        return [(name, number) for name in ours for number in range(sizes[name])]
 
     def ends(self, names: list[Name]) -> dict[Name, int]:
         return self._offsets({name: OffsetSpec.latest() for name in names})

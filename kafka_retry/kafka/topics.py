@@ -114,6 +114,10 @@ def read_configs(admin: AdminClient, settings: Settings) -> Configs:
         for name in admin.list_topics(timeout=REQUEST_TIMEOUT).topics
         if name in planned or re.match(settings.topics.work_pattern, name)
     ]
+    return configs_of(admin, names)
+
+
+def configs_of(admin: AdminClient, names: list[str]) -> Configs:
     configs: Configs = {name: {} for name in names}
     resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
     answers = admin.describe_configs(resources, request_timeout=REQUEST_TIMEOUT) if names else {}

@@ -2,11 +2,12 @@
 
 from prometheus_client import Counter, Gauge
 
-from kafka_retry.core.event import DEAD, Event
+from kafka_retry.core.event import DEAD, SUCCEEDED, Event
 from kafka_retry.observe.timings import Timings
 
 _HANDLER = ("namespace", "handler")
 _TOPIC = ("namespace", "topic")
+_CONSUMED = (*_HANDLER, "topic")
 
 ATTEMPTS = Counter("kafka_retry_attempts", "Finished attempts", (*_HANDLER, "outcome"))
 DURATION = Timings("kafka_retry_attempt_duration_seconds", "How long attempts ran", _HANDLER)
@@ -30,6 +31,25 @@ EXPIRY = Gauge(
     _TOPIC,
 )
 PARTITIONS = Gauge("kafka_retry_worker_partitions", "Partitions of this worker", ("namespace",))
+TOPIC_LAG = Gauge(
+    "kafka_retry_topic_lag", "Unfinished records in this worker's part of a topic", _CONSUMED
+)
+TOPIC_EXPIRY = Gauge(
+    "kafka_retry_topic_expiry_seconds", "Time until the oldest of them expires", _CONSUMED
+)
+TOPIC_FILL = Gauge(
+    "kafka_retry_topic_unread_ratio",
+    "The largest unfinished share of a partition that is being cut to a size",
+    _CONSUMED,
+)
+STOPPED_PARTITIONS = Gauge(
+    "kafka_retry_stopped_partitions", "Partitions that wait for an operator or for room", _HANDLER
+)
+BLOCKED_KEYS = Gauge("kafka_retry_blocked_keys", "Keys whose first record has failed", _HANDLER)
+BLOCKED_RECORDS = Gauge("kafka_retry_blocked_records", "Records that wait behind them", _HANDLER)
+BLOCKED_AGE = Gauge(
+    "kafka_retry_blocked_age_seconds", "How long the oldest key has been blocked", _HANDLER
+)
 ERRORS = Counter("kafka_retry_errors", "Trouble that needs a look, by kind", ("namespace", "kind"))
 RELAYED = Counter("kafka_retry_relayed", "Outbox records moved to Kafka", ("namespace",))
 SINK_EVENTS = Counter("kafka_retry_sink_events", "History events applied", ("namespace",))
@@ -42,7 +62,7 @@ class HandlerMetrics:
     def __init__(self, namespace: str, handler: str) -> None:
         self._labels = namespace, handler
         self._attempts: dict[str, Counter] = {}
-        self._duration = DURATION.labels(*self._labels)
+        self.duration = DURATION.labels(*self._labels)
         self._lateness = LATENESS.labels(*self._labels)
         self._dead = DEAD_LETTERS.labels(*self._labels)
         NOT_SCHEDULED.labels(*self._labels)  # at zero, so that an alert sees the first
@@ -52,6 +72,10 @@ class HandlerMetrics:
         if cause not in self._holds:
             self._holds[cause] = HOLDS.labels(*self._labels, cause)
         self._holds[cause].inc()
+
+    def count_consumed(self, records: int) -> None:
+        """Those that succeeded at once."""
+        ATTEMPTS.labels(*self._labels, SUCCEEDED).inc(records)
 
     def record(self, event: Event) -> None:
         if event["outcome"]:
@@ -64,5 +88,5 @@ class HandlerMetrics:
             self._attempts[outcome] = ATTEMPTS.labels(*self._labels, outcome)
         self._attempts[outcome].inc()
         if not event["actor"]:  # so a worker made it, on its one thread
-            self._duration.observe(event["duration"])
+            self.duration.observe(event["duration"])
             self._lateness.observe(event["lateness"])

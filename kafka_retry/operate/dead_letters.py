@@ -12,7 +12,7 @@ from typing import Any
 from kafka_retry.core import jsontext
 from kafka_retry.core.decide import close, revive
 from kafka_retry.core.errors import ConfigError
-from kafka_retry.core.event import ARGUMENTS_BEFORE, DISCARDED, Event
+from kafka_retry.core.event import ARGUMENTS_BEFORE, DISCARDED, ORDER, Event
 from kafka_retry.core.filters import Filter, cause_of
 from kafka_retry.kafka.cluster import Cluster, cluster_at
 from kafka_retry.kafka.control import read_control
@@ -22,6 +22,7 @@ from kafka_retry.operate.names import resolve
 from kafka_retry.operate.repair import Repairs
 from kafka_retry.settings import Settings
 from kafka_retry.wire.codec import encode, looks_like_event
+from kafka_retry.wire.headers import headers_of
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import Write, history_write, writes_for
 
@@ -111,7 +112,15 @@ def discard(
     def writes_of(cluster: Cluster, letter: DeadLetter) -> Iterable[Write]:
         now = cluster.now()
         event = close(letter.event, DISCARDED, who, letter.event["reason"], new_id(), now)
-        return () if letter.foreign else writes_for(event, cluster.settings.topics, now)
+        if letter.foreign:
+            return ()
+        topics = cluster.settings.topics
+        writes = writes_for(event, topics, now)
+        if ORDER not in event["extra"]:
+            return writes
+        # It blocks its key, which only a worker can set free.
+        word = event | {"arguments": "", "secrets": "", "raw": b"", "traceback": ""}
+        return *writes, Write(topics.inbox, encode(word), None, headers_of(word))
 
     return _act(settings, wanted, writes_of, topic)
 

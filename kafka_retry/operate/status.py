@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from kafka_retry.core.control import BREAKERS, HOLDING, Control
-from kafka_retry.core.event import KEY_NOTE, RESULT
+from kafka_retry.core.event import is_task
 from kafka_retry.core.offsets import Name, Offsets
 from kafka_retry.kafka.backlog import Progress, measure
 from kafka_retry.kafka.cluster import Cluster, connect
@@ -111,7 +111,7 @@ def _look_closer(cluster: Cluster, control: Control, tiers: dict[str, Tier], hel
     for task, headers, (topic, _), appended_at in islice(records, _MOST_READ):
         fill_in_key(control, task)
         tier, kind = tiers[topic], cluster.settings.topics.kind_of(topic)
-        is_open = task["kind"] not in (RESULT, KEY_NOTE) and not control.is_marked(task)
+        is_open = is_task(task) and not control.is_marked(task)
         if is_open and HELD_SINCE in headers:
             handler = control.names(task["handler"])[0]
             reasons[task["task_id"]] = handler, read_text(headers, HELD_BECAUSE)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kafka_retry.core.control import CANCEL_TASK, SUPERSEDE, Control, Entry
 from kafka_retry.core.decide import bring_forward
-from kafka_retry.core.event import KEY_NOTE, RESULT, Event
+from kafka_retry.core.event import Event, is_task
 from kafka_retry.core.filters import Filter
 from kafka_retry.core.keys import stored_key
 from kafka_retry.kafka.cluster import Cluster, cluster_at, read_topic
@@ -131,7 +131,7 @@ def _markers(cluster: Cluster, wanted: Filter, who: str) -> list[Write]:
 def _find(cluster: Cluster, control: Control, wanted: Filter, dead_too: bool) -> Iterator[Found]:
     def candidates() -> Iterator[Found]:
         for task, headers, *_ in read_unsettled(cluster):
-            if task["kind"] not in (RESULT, KEY_NOTE):
+            if is_task(task):
                 fill_in_key(control, task)
                 yield Found(task, read_time(headers, WAKE_AT) or task["due_at"])
         for letter in read_dead_letters(cluster) if dead_too else ():

@@ -8,11 +8,16 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from datetime import timedelta
 from typing import Any
+from urllib.parse import quote_from_bytes
 
 import aiohttp
 
+from kafka_retry import Provided
 from kafka_retry.app import RetryApp
+from kafka_retry.core.attempt import Attempt
 from kafka_retry.core.errors import ConfigError, GiveUp, RetryAfter
+from kafka_retry.handlers.payloads import Body
+from kafka_retry.handlers.records import KafkaRecord
 from kafka_retry.handlers.secrets import Stored
 from kafka_retry.handlers.transient import parse_retry_after
 from kafka_retry.observe import tracing
@@ -40,36 +45,60 @@ RETRYABLE = HttpError, OSError
 def webhook(
     app: RetryApp, name: str, target: TargetSettings
 ) -> Callable[[], Coroutine[Any, Any, None]]:
-    key = _signing_key(name, target)
-    fixed = {"content-type": "application/json", "accept-encoding": "identity"}
-    fixed |= {header.lower(): value for header, value in target.headers.items()}
-    sessions = _Sessions()
+    endpoint = _Endpoint(name, target)
 
     async def post() -> None:
         task, token = running_task()
         body = Stored(task["arguments"], task["secrets"]).whole().encode()
-        id, now = task["task_id"], str(int(time.time()))
-        headers = fixed | tracing.carrier() | {"idempotency-key": id, "webhook-id": id}
-        headers["webhook-timestamp"] = now
-        if key:
-            digest = hmac.digest(key, f"{id}.{now}.".encode() + body, "sha256")
+        status = await endpoint.post(task["task_id"], body, {"retry-token": token} if token else {})
+        if token and status != 202:
+            await app.aresolve(token)
+
+    return post
+
+
+def push(app: RetryApp, name: str, target: TargetSettings) -> Callable[..., Any]:
+    """For a handler that consumes. The body is the record's value, and headers say where it is."""
+    endpoint = _Endpoint(name, target)
+
+    async def post(
+        body: Body | None, record: KafkaRecord = Provided(), attempt: Attempt = Provided()
+    ) -> None:
+        place = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
+        headers = {f"kafka-{part}": str(value) for part, value in place.items()}
+        if record.key is not None:
+            headers["kafka-key"] = quote_from_bytes(record.key, safe="")
+        await endpoint.post(attempt.task_id, body or b"", headers)
+
+    return post
+
+
+class _Endpoint:
+    def __init__(self, name: str, target: TargetSettings) -> None:
+        self._url, self._key = target.url or "", _signing_key(name, target)
+        self._fixed = {"content-type": "application/json", "accept-encoding": "identity"}
+        self._fixed |= {header.lower(): value for header, value in target.headers.items()}
+        self._sessions = _Sessions()
+
+    async def post(self, id: str, body: bytes, more_headers: dict[str, str]) -> int:
+        """Returns the status of a success."""
+        now = str(int(time.time()))
+        headers = self._fixed | tracing.carrier() | {"idempotency-key": id, "webhook-id": id}
+        headers |= more_headers | {"webhook-timestamp": now}
+        if self._key:
+            digest = hmac.digest(self._key, f"{id}.{now}.".encode() + body, "sha256")
             headers["webhook-signature"] = f"v1,{base64.b64encode(digest).decode()}"
-        if token:
-            headers["retry-token"] = token
-        session = await sessions.get()
+        session = await self._sessions.get()
         try:
             async with session.post(
-                target.url or "", data=body, headers=headers, allow_redirects=False
+                self._url, data=body, headers=headers, allow_redirects=False
             ) as reply:
                 text = await reply.content.read(_REPLY_BYTES)
         except aiohttp.ClientError as error:  # whose text may hold the URL, and so a credential
             cause = getattr(error, "strerror", None) or "the request failed"
             raise HttpError(f"{type(error).__name__}: {cause}") from None
         _check(reply.status, reply.headers.get("retry-after", ""), text)
-        if token and reply.status != 202:
-            await app.aresolve(token)
-
-    return post
+        return reply.status
 
 
 def _check(status: int, retry_after: str, text: bytes) -> None:

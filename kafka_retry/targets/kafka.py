@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kafka_retry.app import RetryApp, runtime_of
-from kafka_retry.calling.records import TASK_HEADER, TOKEN_HEADER, place_of, record_of
+from kafka_retry.handlers.records import TASK_HEADER, TOKEN_HEADER, place_of, record_of
 from kafka_retry.handlers.secrets import Stored
 from kafka_retry.settings import TargetSettings
 from kafka_retry.wire.records import Write

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import Context
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from datetime import UTC, datetime
 from random import Random
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
+
+from pydantic_core import to_json
 
 from kafka_retry.app import RetryApp, runtime_of
 from kafka_retry.core.clock import Clock
@@ -23,11 +25,13 @@ from kafka_retry.testing.driver import MemoryDriver
 from kafka_retry.testing.memory import MemoryCluster, MemoryPublisher
 from kafka_retry.wire.codec import decode
 from kafka_retry.wire.records import Write
+from kafka_retry.worker.declarations import declarations
 from kafka_retry.worker.engine.engine import Engine
 from kafka_retry.worker.engine.job import Job, Result
 from kafka_retry.worker.engine.queue import TaskQueue
 from kafka_retry.worker.execute.attempt import attempt, attempt_async
 from kafka_retry.worker.maintenance.prune import close_cancelled
+from kafka_retry.worker.sources import describe_sources
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine as Database
@@ -98,6 +102,22 @@ class RetryHarness:
     def now(self) -> datetime:
         return datetime.fromtimestamp(self._now, UTC)
 
+    def produce(
+        self,
+        topic: str,
+        value: object,
+        *,
+        key: str | bytes | None = None,
+        headers: Mapping[str, str | bytes | None] | None = None,
+    ) -> None:
+        """Write a record, for handlers to consume at the next `advance`.
+
+        Bytes and text go as they are, `None` is a tombstone, and any other value is made JSON.
+        """
+        data = _as_bytes(value) if isinstance(value, str | bytes | None) else to_json(value)
+        its_headers = {name: _as_bytes(each) for name, each in (headers or {}).items()}
+        self._cluster.append([Write(topic, data, _as_bytes(key), its_headers)])
+
     def advance(self, duration: Duration = "0s") -> None:
         """Move the clock on, running each attempt at its due time."""
         for queue, job in self._due(duration):
@@ -153,41 +173,70 @@ class RetryHarness:
         self._runtime.check()
         engine.queues.reconfigure()  # for handlers that the test has declared since
         self._relay()
+        self._subscribe()
         while True:
             self._runtime.sender.live.apply(driver.obey(self._now))
             any_read = driver.read(self._now) | self._answer_keys()
-            yield from driver.start(self._now)
-            if driver.flush() or any_read:
+            for topics in driver.topics:
+                any_read |= topics.commit(topics.source.owned(), self._now) | topics.read(self._now)
+            for started in driver.start(self._now):
+                any_read = True
+                yield started
+            if driver.flush() or any_read or engine.turns.to_go_on or engine.order.is_pending:
                 continue
             engine.sweep(self._now)
             if engine.cancels_heard != self._cancels_heard:
                 self._cancels_heard = engine.cancels_heard
-                close_cancelled(self._cluster, engine.control, engine.queues.handlers())
+                handlers = engine.queues.handlers()
+                close_cancelled(self._cluster, engine.control, handlers, self._database)
+                for source in engine.sources:
+                    source.opening.review_by(self._now)
+                continue
             if driver.flush() or self._answer_keys():
                 continue
             if engine.backlogs():
                 continue
             waiting = (queue.opens_at for queue in engine.queues.active)
-            soonest = min([engine.next_event(self._now), engine.leases.next_expiry(), *waiting])
+            timers = engine.next_event(self._now), engine.leases.next_expiry()
+            soonest = min([*timers, engine.order.next_at(), *waiting])
             if soonest > until + _ROUNDING:
                 self._now = max(self._now, until)
                 return
             self._now = max(self._now, soonest)
 
+    def _subscribe(self) -> None:
+        """Every record that the test has produced is read, whatever `start` says."""
+        driver, settings, handlers = self._driver, self._settings, self._runtime.handlers
+        sources = describe_sources(settings, handlers.values(), driver.engine.control, {})
+        if new := sources.keys() - {topics.source.handler.name for topics in driver.topics}:
+            self._cluster.append(declarations(settings, handlers, driver.engine.control, sources))
+            for name in sorted(new):
+                driver.consume(name, sources[name])
+        for topics in driver.topics:
+            chosen = topics.source.handler.choose({t for t, _ in self._cluster.logs}, settings)
+            names = ((topic, 0) for topic in chosen)
+            topics.assign([n for n in names if n not in topics.source.partitions], self._now)
+
     def _answer_keys(self) -> bool:
         """True if anything was asked. The key table is the test's own, never the app's."""
-        engine = self._driver.engine
-        if not (batch := engine.keys.next_batch(self._now)):
+        engine, now = self._driver.engine, self._now
+        engine.turns.step(now)
+        unique, ordered = engine.keys.next_batch(now), engine.order.next_batch(now)
+        if not (unique or ordered):
             return False
-        from kafka_retry.db import database, keys
+        from kafka_retry.db import database, keys, order
 
         if not self._database:
             folder = self._stack.enter_context(TemporaryDirectory())
             self._database = database.connect(f"sqlite:///{folder}/keys")
             self._stack.callback(self._database.dispose)
             database.migrate(self._database)
-        answers = keys.apply(self._database, self._settings.namespace, batch, self._now)
-        engine.key_answers.take_in(answers, self._now)
+        if unique:
+            namespace = self._settings.namespace
+            engine.key_answers.take_in(keys.apply(self._database, namespace, unique, now), now)
+        if ordered:
+            answers = order.apply(self._database, self._settings, ordered, now, trusts_expiry=True)
+            engine.order.take_in(answers, now)
         return True
 
     def _relay(self) -> None:
@@ -211,6 +260,10 @@ class RetryHarness:
             event = decode(record.value())
             tasks.setdefault(event["task_id"], {})[event["event_id"]] = event
         return {task_id: list(events.values()) for task_id, events in tasks.items()}
+
+
+def _as_bytes(text: str | bytes | None) -> bytes | None:
+    return text.encode() if isinstance(text, str) else text
 
 
 def _view(events: list[Event]) -> TaskView:

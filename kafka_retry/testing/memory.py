@@ -54,7 +54,7 @@ class MemoryCluster:
     def __init__(self, settings: Settings, clock: Clock, partitions: int = 1) -> None:
         self.settings, self.now, self.sleep = settings, clock.now, clock.sleep
         self.logs: dict[Name, list[Stored]] = defaultdict(list)
-        self.committed: dict[Name, Commit] = {}  # by the workers
+        self.committed: dict[str, dict[Name, Commit]] = defaultdict(dict)  # by group
         self._partitions = partitions
         self._turns = count()
         self._transactor: _Transactor | None = None
@@ -75,7 +75,7 @@ class MemoryCluster:
         return {name: bisect_left(self.logs[name], t, key=append_time) for name, t in times.items()}
 
     def commits(self, group: str, names: list[Name]) -> dict[Name, Commit]:
-        return {name: self.committed.get(name, Commit(0)) for name in names}
+        return {name: self.committed[group].get(name, Commit(0)) for name in names}
 
     def read(self, name: Name, start: int, end: int) -> Iterator[Stored]:
         return iter(self.logs[name][start:end])

@@ -3,19 +3,13 @@
 import base64
 import hmac
 from contextlib import suppress
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ip_address(host or "").is_loopback
-    except ValueError:
-        return False
+from kafka_retry.core.hosts import is_loopback
 
 
 class Guard:

@@ -14,6 +14,7 @@ from kafka_retry.wire.schemas import EVENT, EVENT_PREFIX, MARKER, SMALL
 
 Unframe = Callable[[bytes], bytes]  # from a registry's framing to the single-object one
 
+FRAMED = 0, 1  # the first byte, before a registry's id or GUID
 _MAX_COUNT = 2**31 - 2
 
 # An Avro record is its fields, one after another. The schema puts last those that are the same
@@ -70,7 +71,7 @@ def _encode_tail(event: Event) -> bytes:
 def decode(value: bytes | None, unframe: Unframe | None = None) -> Event:
     if not value:
         raise Undecodable("the record has no value")
-    if unframe and value[0] == 0:
+    if unframe and value[0] in FRAMED:
         value = unframe(value)
     stream = BytesIO(value)
     if (prefix := stream.read(len(EVENT_PREFIX))) == EVENT_PREFIX:
@@ -85,7 +86,7 @@ def decode(value: bytes | None, unframe: Unframe | None = None) -> Event:
     elif prefix.startswith(MARKER) and len(value) > len(EVENT_PREFIX):
         raise UnknownSchema(f"the schema fingerprint {prefix[2:].hex()} is unknown")
     else:
-        hint = "; if it is framed for a registry, set schema_registry" * (value[0] == 0)
+        hint = "; if it is framed for a registry, set schema_registry" * (value[0] in FRAMED)
         raise Undecodable(f"the value is not in Avro's single-object encoding{hint}")
     if not (
         0 <= event["due_at"] < MAX_TIME
@@ -109,7 +110,7 @@ def handler_of_failure(value: bytes) -> bytes:
 
 
 def looks_like_event(value: bytes) -> bool:
-    return value.startswith((MARKER, b"\0\0"))
+    return value.startswith((MARKER, b"\0\0", b"\1"))
 
 
 @lru_cache(maxsize=2048)

@@ -19,6 +19,7 @@ FIRST_APPENDED_AT: Final = "first_appended_at"  # by the broker's clock; set by 
 WAKE_AT: Final = "wake_at"  # set by Hold, and then decides tier and readiness
 HELD_SINCE: Final = "held_since"  # since when no worker has had the code to run it
 HELD_BECAUSE: Final = "held_because"
+SCHEMA_ID: Final = "__value_schema_id"  # from Confluent's serializers, and not text
 # On a history record that only adds to a task's story, such as a copy of its caller's. It is not
 # counted, and does not bring back a task that has been pruned.
 AGAIN: Final = "again"
@@ -51,10 +52,20 @@ def read_time(headers: Headers, name: str) -> float | None:
 
 
 def headers_in(record: Any) -> Headers:
+    return dict(header_list(record))
+
+
+def header_list(record: Any) -> list[tuple[str, bytes | None]]:
     try:
-        return dict(record.headers() or ())
+        return record.headers() or []
     except (UnicodeError, SystemError):  # a name that is not UTF-8, which the client cannot give
-        return {}
+        return []
+
+
+def framed(value: bytes | None, headers: Headers) -> bytes | None:
+    """With the registry's frame in front, if its producer put that in a header."""
+    frame = headers.get(SCHEMA_ID)
+    return frame + value if frame and value is not None else value
 
 
 def trace_in(header: Callable[[str], str | None]) -> dict[str, str]:

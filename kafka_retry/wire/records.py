@@ -42,6 +42,7 @@ from kafka_retry.wire.headers import (
     HANDLER,
     TASK_ID,
     Headers,
+    framed,
     headers_of,
     identity_of,
     read_text,
@@ -122,7 +123,7 @@ def read_task(
     value: bytes | None, headers: Headers, appended_at: float, unframe: Unframe | None
 ) -> Event:
     """A record's task. A new one is dated by the broker's clock, as the markers are."""
-    task = decode(value, unframe)
+    task = decode(framed(value, headers), unframe)
     if task["actor"] == CALLER or task["kind"] in (SUBMITTED, FAILED):
         task["created_at"] = read_time(headers, FIRST_APPENDED_AT) or appended_at
         if "traceparent" in headers:
@@ -158,8 +159,8 @@ def cancellation(task: Event, marker: Entry, now: float) -> Event:
 
 
 def history_write(event: Event, value: bytes | None, topics: Topics) -> Write:
-    """The history record of an event that is encoded as `value`."""
-    if event["secrets"] or event["raw"]:
+    """The history record of an event that is encoded as `value`, if it has been."""
+    if event["secrets"] or event["raw"] or not value:
         value = encode({**event, "secrets": "", "raw": b""})
     return Write(topics.history, value, event["task_id"].encode())
 
@@ -171,7 +172,7 @@ def wrap_junk(record: Write, origin: str, now: float) -> Event:
     handler = read_text(headers, HANDLER)[:MAX_NAME_LENGTH]
     task = new_task(task_id if is_uuid(task_id) else derived_id(origin), handler, "", "", now)
     task["generation"] = int(generation) if generation.isdecimal() and len(generation) < 9 else 0
-    task["raw"] = record.value or b""
+    task["raw"] = framed(record.value, headers) or b""
     task["extra"][_ORIGIN] = origin
     if record.key is not None:
         task["extra"][_RAW_KEY] = base64.b64encode(record.key).decode()

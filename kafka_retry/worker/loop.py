@@ -18,16 +18,18 @@ from kafka_retry.observe.logs import log
 from kafka_retry.observe.server import Probes
 from kafka_retry.settings import Settings
 from kafka_retry.wire.entries import Change
+from kafka_retry.worker.consuming import Consuming
 from kafka_retry.worker.declarations import declarations
 from kafka_retry.worker.engine.engine import Engine
 from kafka_retry.worker.execute.coroutines import Coroutines
 from kafka_retry.worker.execute.done import STALL, Done
 from kafka_retry.worker.execute.threads import Threads
 from kafka_retry.worker.kafka.backlog import BacklogReaders
-from kafka_retry.worker.kafka.committer import Committer
-from kafka_retry.worker.kafka.consumer import GroupConsumer
+from kafka_retry.worker.kafka.committer import TierCommitter
+from kafka_retry.worker.kafka.consumer import TierConsumer
 from kafka_retry.worker.kafka.producer import WorkerProducer
 from kafka_retry.worker.maintenance.chores import Maintenance
+from kafka_retry.worker.sources import check_none_stranded, describe_sources
 
 if TYPE_CHECKING:
     from kafka_retry.worker.execute.key_table import KeyTable
@@ -59,6 +61,7 @@ class Worker:
         self._orders: SimpleQueue[list[Change] | float] = SimpleQueue()
         self._sender = Sender(settings.model_copy(update={"follow_control": False}), {})
         self._key_table: KeyTable | None = None
+        self._consuming: Consuming | None = None
         self._threads = Threads(self._done, self._sender)
         self._coroutines = Coroutines(self._done, self._sender, loop)
         self._stop_by = inf
@@ -111,13 +114,16 @@ class Worker:
             changes, offset = control.read_changes(cluster)
             engine.obey(changes, time.time())
             is_new_group = not control.check_group(engine.control, settings)
-            if any(handler.unique for handler in self._handlers.values()):
+            handlers = self._handlers.values()
+            sources = describe_sources(settings, handlers, engine.control, cluster.topic_sizes())
+            check_none_stranded(settings, engine.control, sources)
+            if any(handler.unique or handler.is_ordered for handler in handlers):
                 from kafka_retry.worker.execute.key_table import KeyTable  # and with it SQLAlchemy
 
-                self._key_table = KeyTable(settings, engine.keys, self._done.ring)
+                self._key_table = KeyTable(settings, engine, self._done.ring)
                 stack.callback(self._key_table.close)
-            on_fresh = self._orders.put if self._key_table else None
-            database = self._key_table.engine if self._key_table else None
+            on_fresh = self._orders.put if any(handler.unique for handler in handlers) else None
+            database = self._key_table.database if self._key_table else None
             self._follower = control.Follower(
                 settings, "workers", self._orders.put, offset, on_fresh
             )
@@ -126,22 +132,31 @@ class Worker:
             stack.callback(self._maintenance.close)
             self._producer = WorkerProducer(settings, engine, self._maintenance.topic_is_missing)
             stack.callback(self._producer.close)
-            self._producer.announce(list(declarations(settings, self._handlers, engine.control)))
+            declared = declarations(settings, self._handlers, engine.control, sources)
+            self._producer.announce(list(declared))
         self._backlog = BacklogReaders(settings, engine)
         stack.callback(self._backlog.close)
         stack.callback(self._threads.close)
         stack.callback(self._coroutines.close)
         spare_after = _SPARE_ONCE_AFTER if self._once else _SPARE_AFTER
-        self._committer = Committer(settings.namespace, engine, self._maintenance.trimmer.on_stored)
-        self._consumer = GroupConsumer(
+        self._committer = TierCommitter(
+            settings.namespace, engine, self._maintenance.trimmer.on_stored
+        )
+        self._consumer = TierConsumer(
             settings, engine, self._pump, self._committer, spare_after, is_new_group
         )
         stack.callback(self._consumer.leave)
+        if sources:
+            self._consuming = Consuming(
+                settings, engine, sources, self._pump, self._done.ring, spare_after, stack
+            )
 
     def _finished(self) -> bool:
         engine = self._engine
         if self._stop_by == inf:
-            return self._once and self._consumer.is_member and engine.all_due_done()
+            if not (self._once and self._consumer.is_member):
+                return False
+            return (not self._consuming or self._consuming.is_settled) and engine.all_due_done()
         # What ends in the middle of a rebalance can be committed only after it.
         uncommitted = not self._consumer.is_member and self._committer.is_behind()
         drained = engine.stopping and not (engine.busy or uncommitted)
@@ -150,7 +165,7 @@ class Worker:
     def _write_last(self) -> None:
         self._engine.abandon(time.time())
         deadline = time.monotonic() + _LAST_WRITES
-        while self._engine.outbound.unacknowledged_bytes and time.monotonic() < deadline:
+        while self._engine.is_writing and time.monotonic() < deadline:
             self._turn()
 
     def _turn(self) -> None:
@@ -161,10 +176,12 @@ class Worker:
         consumer.steer(now)
         wait = max(engine.next_event(now) - now, 0.0)
         wants_backlog, any_came = self._backlog.fetch()
+        if self._consuming:
+            any_came |= self._consuming.turn(now)
         if engine.has_room() or tick - self._polled_at >= _POLL_INTERVAL:
             self._polled_at = tick
             # The consumer waits in whole milliseconds; `_pump` waits out the rest.
-            is_idle = not (engine.busy or wants_backlog)
+            is_idle = not (engine.busy or wants_backlog or self._consuming)
             idle_wait = floor(min(wait, _IDLE_WAIT) * 1000) / 1000 if is_idle else 0.0
             any_came |= consumer.fetch(idle_wait)
             wait = 0.0 if idle_wait else wait
@@ -193,7 +210,7 @@ class Worker:
         engine.fire(now)
         if self._key_table:
             self._key_table.check(engine.control)
-            self._key_table.pump(engine.key_answers.take_in, now)
+            self._key_table.pump(now)
         for queue in engine.queues.active:
             if queue.can_start(now):
                 (self._coroutines if queue.handler.is_async else self._threads).wake(queue)
@@ -201,6 +218,7 @@ class Worker:
             self._stirred_at = time.monotonic()
         for entry in ended:
             engine.finish(*entry)
+        engine.turns.step(time.time())
         if (tick := time.monotonic()) >= self._sweep_at:
             self._sweep_at = tick + _SWEEP_INTERVAL
             self._coroutines.cancel(engine.sweep(time.time()))

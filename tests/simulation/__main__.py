@@ -22,7 +22,8 @@ if options.seed is not None:
 deadline, broken, tasks = time.monotonic() + parse_duration(options.duration), defaultdict(list), 0
 for seed in count(options.first):
     try:
-        tasks += len(simulate(seed).model.tasks)
+        world = simulate(seed)
+        tasks += len(world.model.tasks) + len(world.topic.records if world.topic else ())
     except Exception as error:
         promise = str(error).partition(":")[0] if isinstance(error, Violation) else repr(error)
         if not broken[promise]:
@@ -30,7 +31,7 @@ for seed in count(options.first):
         broken[promise].append(seed)
     if time.monotonic() >= deadline:
         break
-print(f"Seeds {options.first} to {seed}: {tasks:,} tasks in the runs that passed.")
+print(f"Seeds {options.first} to {seed}: {tasks:,} tasks and records in the runs that passed.")
 for promise, seeds in broken.items():
     print(f"{promise}: {len(seeds)} runs, such as {seeds[:6]}")
 raise SystemExit(bool(broken))

@@ -96,7 +96,7 @@ class Handler:
         run.end, run.result = clock.now, result
         if result == "fail" and "retry_if" in self.options:
             return "refused"
-        if error := _error(result):
+        if error := error_for(result):
             raise error
         return None
 
@@ -105,11 +105,11 @@ class Handler:
         world.scheduler.sleep(seconds)
         world.scheduler.wait_while(lambda: world.kafka_down)
         result = "fail" if result == "bug" else result
-        world.partner.resolve(token, _error(result))
+        world.partner.resolve(token, error_for(result))
         run.end, run.result = world.scheduler.now, result
 
 
-def _error(result):
+def error_for(result):
     later = RetryAfter(f"{RETRY_AFTER}s")
     errors = {"fail": ConnectionError(), "later": later, "give up": GiveUp(), "bug": KeyError()}
     return errors.get(result)

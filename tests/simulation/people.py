@@ -53,7 +53,8 @@ class People:
 
     def poison(self):
         handler = self.random.choice(self.world.handlers)
-        if not any(task.is_poison for task in self.model.tasks):
+        if not self.world.has_poison:
+            self.world.has_poison = True
             seconds = self.random.choice([0.01, 0.01, 45 if handler.timeout > 45 else 1])
             self.submit(self._task(0, handler, plan=[(seconds, "poison")]))
 

@@ -48,7 +48,9 @@ class Scheduler:
     def run_until(self, time):
         while self._wakeups and self._wakeups[0][0] <= time:
             self.now, _, process, turn = heappop(self._wakeups)
-            if turn == process.turn and not process.dead and getattr(process.host, "alive", True):
+            if (thaws_at := getattr(process.host, "thaws_at", 0)) > self.now:
+                heappush(self._wakeups, (thaws_at, next(self._order), process, turn))
+            elif turn == process.turn and not process.dead and getattr(process.host, "alive", True):
                 process.turn += 1
                 process.switch()
         self.now = time

@@ -22,13 +22,16 @@ from kafka_retry.db.relay import relay_some
 from kafka_retry.db.rows import attempt_rows, task_rows
 from kafka_retry.handlers.handler import Handler as RealHandler
 from kafka_retry.kafka.cluster import read_topic
+from kafka_retry.kafka.control import read_control
 from kafka_retry.testing.memory import MemoryCluster, MemoryPublisher
 from kafka_retry.wire.codec import decode
 from kafka_retry.wire.headers import AGAIN, headers_in
+from tests.simulation import topic
 from tests.simulation.handlers import Handler
 from tests.simulation.model import Model, require
 from tests.simulation.people import People
 from tests.simulation.scheduler import Scheduler
+from tests.simulation.topic import Topic
 from tests.simulation.workers import Group
 
 SETTINGS = {"tiers": "1s,5s,30s", "follow_control": False, "concurrency": 4}
@@ -38,7 +41,7 @@ ALL_ENDS_IN = 1500.0
 USUAL = "call", "submit", "send"
 ORDERS = "cancel_by_key", "cancel_by_id", "run_now", "replay", "discard", "repair", "pause", "burst"
 FAULTS = "crash", "restart", "rebalance", "outage", "callers_outage", "database_outage"
-MORE_FAULTS = "service_outage", "rename", "our_own_bug", "poison"
+MORE_FAULTS = "service_outage", "our_own_bug", "poison"
 
 
 @cache
@@ -56,6 +59,10 @@ class Cluster(MemoryCluster):
 
     def append(self, writes):
         super().append(writes := list(writes))
+        for write in writes:
+            if write.topic == self.settings.topics.dlt and write.value:
+                event = decode(write.value)
+                self._world.deaths[event["task_id"]].append(event["at"])
         if any(write.topic != self.settings.topics.history for write in writes):
             for worker in self._world.group.members:
                 worker.stir()
@@ -101,7 +108,8 @@ class World:
         with self.database.begin() as connection:
             for table in tables.metadata.sorted_tables:
                 connection.execute(table.delete())
-        self.settings = RetryApp("simulation", **SETTINGS).settings
+        self._given = SETTINGS | {"max_blocked_keys": random.choice([2, 1000, 1000])}
+        self.settings = RetryApp("simulation", **self._given).settings
         self.cluster, self.group = Cluster(self), Group(self)
         self.remote = Remote(self, self.cluster)
         self.publisher_of_workers = MemoryPublisher(self.cluster)
@@ -111,7 +119,11 @@ class World:
         self._retention = random.choice([None, 5.0])
         self._bugs = 0
         self.renamed = self.deploying = False
-        self.handlers = [Handler(self, name) for name in "abc"[: random.choice([1, 1, 2, 3])]]
+        self.has_poison = self.has_frozen = self.loses_answers = False
+        self.database_back_at, self.deaths = 0.0, defaultdict(list)
+        self.topic = Topic(self) if random.random() < 0.5 else None
+        count = random.choice([0, 0, 1, 2] if self.topic else [1, 1, 2, 3])
+        self.handlers = [Handler(self, name) for name in "abc"[:count]]
         self.callers = [self.new_app(self._publisher_of_callers, outbox=True)]
         self.stranger, _ = self.new_app(self._publisher_of_callers, outbox=True, handlers=False)
         self.partner, _ = self.new_app(self.publisher_of_workers, handlers=False)
@@ -120,10 +132,12 @@ class World:
     database_down = property(lambda self: self._down["database"] > 0)
 
     def new_app(self, publisher, outbox=False, handlers=True, renamed=False):
-        app = RetryApp("simulation", **SETTINGS)
+        app = RetryApp("simulation", **self._given)
         sender = app._runtime.sender
         self._stack.enter_context(sender.attached(publisher, self.scheduler.clock))
         sender.fallback = Outbox(self) if outbox else None
+        if self.topic and handlers:
+            self.topic.declare(app, renamed)
         return app, {each: each.declare(app, renamed) for each in self.handlers * handlers}
 
     def when_relayed(self, callback):
@@ -139,25 +153,37 @@ class World:
     def run(self):
         clock, random, people = self.scheduler, self.random, People(self)
         self.workers = random.choice([1, 1, 2, 3])
-        self.actions = [*USUAL * 2, *random.sample(ORDERS, random.randrange(5))]
-        self.actions += random.sample(FAULTS + MORE_FAULTS, random.choice([0, 1, 2, 5]))
+        self.actions, faults = [], [*FAULTS, "rename"]
+        if self.handlers:
+            self.actions += [*USUAL * 2, *random.sample(ORDERS, random.randrange(5))]
+            faults += MORE_FAULTS
+        if self.topic:
+            self.actions += [*topic.ACTIONS, *random.sample(topic.ORDERS, random.randrange(4))]
+            faults += ["poison_record", "lose_answers", *["freeze"] * (not self.handlers)]
+        self.actions += random.sample(faults, random.choice([0, 1, 2, 5]))
         for process in *[self.group.join] * self.workers, self._relay, self._sink:
             clock.spawn(process)
         clock.run_until(clock.now + 1)
         calm_at = clock.now + TROUBLED_FOR
         while clock.now < calm_at:
             name = random.choice(self.actions)
-            clock.spawn(getattr(people, name, None) or getattr(self, name))
+            clock.spawn(
+                getattr(people, name, None)
+                or getattr(self.topic, name, None)
+                or getattr(self, name)
+            )
             clock.run_until(clock.now + random.choice([0.003, 0.1, 1, 4]))
-        self._bugs = 0
+        self._bugs, self.loses_answers = 0, False
         self.model.calm_at = calm_at + LAST_ORDER_ENDS_IN
         clock.run_until(self.model.calm_at)
         deadline = clock.now + ALL_ENDS_IN
         while clock.now < deadline and not self._is_settled():
+            if self.topic:
+                clock.spawn(self.topic.mend)
             clock.run_until(clock.now + 20)
         clock.run_until(clock.now + random.choice([330, 330, 330, 1300]))  # long enough to prune
         self._judge()
-        if random.random() < 0.3:
+        if self.handlers and random.random() < 0.3:
             self._run_once(people)
 
     def crash(self):
@@ -168,6 +194,17 @@ class World:
         members = self.group.members
         if members and self.group.leave(worker or self.random.choice(members)):
             self.group.join()
+
+    def freeze(self):
+        awake = [w for w in self.group.members if w.alive and not (w.thaws_at or w.engine.stopping)]
+        if awake and self.group.is_stable:
+            self.group.freeze(self.random.choice(awake), self.random.choice([2, 5, 8, 25]))
+
+    def lose_answers(self):
+        self.loses_answers = True
+
+    def history_ids(self):
+        return {r.key().decode() for r in read_topic(self.cluster, self.settings.topics.history)}
 
     def rebalance(self):
         self.group.rebalance()
@@ -214,6 +251,8 @@ class World:
                 self._down[part] += change
             self._publisher_of_callers.down = self._down["callers"] > 0
             self.publisher_of_workers.down = self.kafka_down
+            if "database" in parts:
+                self.database_back_at = self.scheduler.now
             self.scheduler.sleep(pause)
 
     def _relay(self):
@@ -256,7 +295,13 @@ class World:
             self.cluster.commits(self.settings.group("workers"), names),
             self.cluster.ends(names),
         )
-        return not self._when_relayed and all(commits[n].offset == ends[n] for n in names)
+        if self.topic:
+            (source,) = {entry["group"] for entry in read_control(self.cluster).sources().values()}
+            names += (theirs := self.cluster.partitions(topic.TOPIC))
+            commits |= self.cluster.commits(source, theirs)
+            ends |= self.cluster.ends(theirs)
+        is_done = not self._when_relayed and (not self.topic or self.topic.is_done())
+        return is_done and all(commits[n].offset == ends[n] for n in names)
 
     def _judge(self):
         self._sink_some()
@@ -271,6 +316,13 @@ class World:
         attempts = defaultdict(set)
         for _, task_id, _, number, *_ in attempt_rows("", events)[0]:
             attempts[task_id].add(number)
+        if self.topic:
+            self.topic.check({task_id: status for task_id, (status, *_) in ends.items()})
+            ends = {
+                id: end
+                for id, end in ends.items()
+                if all(id not in r.ids for r in self.topic.records)
+            }
         self.model.check(ends, attempts)
         with self.database.connect() as connection:
             stored = dict(connection.execute(select(tables.tasks.c["task_id", "status"])).all())
@@ -324,6 +376,7 @@ def simulate(seed):
         stack.enter_context(patch("kafka_retry.worker.engine.queues._QUEUED_TASKS", 3))
         stack.enter_context(patch("kafka_retry.worker.engine.backlogs._FEWEST_SETTLED", 3))
         stack.enter_context(patch("kafka_retry.worker.engine.intake.MOST_BOOKMARKS", 2))
+        stack.enter_context(patch("kafka_retry.worker.engine.turns._MOST_READ", 1500))
         world = World(seed, stack)
         with closing(world.scheduler):  # before its apps are given back their real publishers
             world.run()

@@ -10,11 +10,13 @@ from functools import partial
 from itertools import islice
 from math import ceil, inf
 from random import Random
+from typing import Any
 
 from kafka_retry.core.control import ALIAS, CANCELS, CONFIG, MARKERS, PAUSE, Control
 from kafka_retry.core.decide import Outcome
 from kafka_retry.core.durations import format_duration
 from kafka_retry.core.event import GAVE_UP, SUCCEEDED, TIMED_OUT
+from kafka_retry.handlers.consuming import TopicHandler
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.observe.logs import log
@@ -23,6 +25,7 @@ from kafka_retry.wire.codec import Unframe
 from kafka_retry.wire.entries import Change
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import Record
+from kafka_retry.worker.engine.asking import OrderRequests
 from kafka_retry.worker.engine.backlogs import Backlogs, Want
 from kafka_retry.worker.engine.intake import Intake
 from kafka_retry.worker.engine.job import LONGEST_QUEUE, Job, PastDeadline, Result
@@ -33,7 +36,10 @@ from kafka_retry.worker.engine.outcomes import Outcomes
 from kafka_retry.worker.engine.partition import Ownership, Partition
 from kafka_retry.worker.engine.queue import LANE_LEEWAY, TaskQueue
 from kafka_retry.worker.engine.queues import Queues
+from kafka_retry.worker.engine.records import RecordJob
 from kafka_retry.worker.engine.router import Router
+from kafka_retry.worker.engine.source import Source
+from kafka_retry.worker.engine.turns import Turns
 from kafka_retry.worker.engine.unique import KeyAnswers
 from kafka_retry.worker.recovery.metadata import CommitMetadata
 from kafka_retry.worker.recovery.poison import PoisonDetector
@@ -60,7 +66,8 @@ class Engine:
         self._backlogs = Backlogs(intake, queues)
         self.outbound = outbound = Outbound(settings.topics)
         self.leases = Leases(outbound)
-        self.poison = PoisonDetector(intake, queues)
+        self.sources: list[Source] = []
+        self.poison = PoisonDetector(self._all_owned, queues)
         self.truncation = TruncationCheck(settings.namespace, intake)
         self.metadata = CommitMetadata(intake, self.poison)
         self.keys = keys = KeyRequests(control, intake)
@@ -68,12 +75,24 @@ class Engine:
         self.key_answers = KeyAnswers(
             settings.topics, control, queues, keys, outbound, self.outcomes
         )
+        self.order = OrderRequests()
+        self.turns = Turns(
+            control, intake, queues, outbound, self.outcomes, self.poison, self.order
+        )
+        self._settings = settings
         parts = control, intake, queues, self.leases, outbound, self.outcomes, self.poison
-        self._router = Router(settings, *parts, keys, unframe)
+        self._router = Router(settings, *parts, keys, self.turns, unframe)
         self.stopping = False
         self.cancels_heard = 0
         self._due_by = due_by
         self._tidy_at = 0.0
+
+    def add_source(self, name: str, declared: Mapping[str, Any], sure_for: float) -> Source:
+        """For a handler that consumes. Its driver reads its topics, as a group of their own."""
+        handler = self.queues.handler(name)
+        assert isinstance(handler, TopicHandler)
+        self.sources.append(Source(self._settings, handler, declared, self.turns, sure_for))
+        return self.sources[-1]
 
     def has_room(self) -> bool:
         """Whether to read more. Memory is bounded because drivers ask."""
@@ -125,7 +144,7 @@ class Engine:
 
     def finish(self, queue: TaskQueue, job: Job, result: Result, now: float) -> None:
         """An executor is done with a job."""
-        self.queues.remove(queue, job)
+        (self.queues.remove_record if type(job) is RecordJob else self.queues.remove)(queue, job)
         if job.written_off:
             log.warning("an attempt of task %s ended too late to count", job.event["task_id"])
         elif (
@@ -141,6 +160,8 @@ class Engine:
         for queue in list(self.queues.active):
             expired += self._time_out(queue, now)
             self._shorten(queue, now)
+        for source in self.sources:
+            source.sweep(now)
         self.leases.expire(now)
         self.queues.count_slow(now)
         self._backlogs.review(now, may_move=not self.queues.once)
@@ -158,6 +179,9 @@ class Engine:
 
     def recover(self, now: float) -> None:
         """The next step in looking for a poison task, or in rereading a truncated log."""
+        for queue in list(self.queues.active) if self.poison.is_looking else ():
+            for job in self.queues.withdraw(queue, lambda job: job.offset < 0):
+                self.outcomes.move(job, now)  # the detector knows a task by its offset
         self.poison.step(now)
         self.truncation.step(now)
 
@@ -167,8 +191,10 @@ class Engine:
         self._release(lambda job: job.partition.ownership is not Ownership.OURS)
 
     def stop(self) -> None:
-        self.stopping = True
+        self.stopping = self.turns.stopping = True
         self._release(lambda job: True)
+        for source in self.sources:
+            source.stop()
 
     def abandon(self, now: float) -> None:
         """Copy what has outlasted the drain to the inbox. Left in place it would hold back the
@@ -181,24 +207,25 @@ class Engine:
 
     @property
     def busy(self) -> bool:
-        """Whether an executor or the broker has anything of ours."""
-        return bool(self.queues.in_hand or self.outbound.unacknowledged_bytes)
+        """Whether an executor, the broker or the key table has anything of ours."""
+        return bool(self.queues.in_hand) or self.is_writing
+
+    @property
+    def is_writing(self) -> bool:
+        is_ordering = self.order.is_pending or self.turns.busy
+        return bool(self.outbound.unacknowledged_bytes) or is_ordering
 
     def all_due_done(self) -> bool:
         due_by = self._due_by
         unfinished = self.busy or self.leases.any_due(due_by) or self.truncation.is_pending()
+        unfinished |= not all(source.all_read() for source in self.sources)
         return not (unfinished or self._backlogs.any_to_run()) and self.intake.exhausted(due_by)
 
     def _end(self, queue: TaskQueue, job: Job, result: Result | None, now: float) -> None:
-        """Carry on the task of a job that was started. With no result, it will run again."""
-        if job.leased:
-            self.outbound.note(job)
-        elif isinstance(result, Outcome):
-            self.outcomes.attempted(queue, job, result, now)
-        elif result is None:
-            self.outcomes.move(job, now)
+        if type(job) is RecordJob:
+            job.partition.source.ended(job, result, now)
         else:
-            self.outcomes.not_attempted(queue.handler, job, result, now)
+            self.outcomes.end(queue, job, result, now)
 
     def _time_out(self, queue: TaskQueue, now: float) -> list[Job]:
         expired, timeout = [], queue.handler.in_force.policy.timeout
@@ -256,8 +283,16 @@ class Engine:
         for queue in list(self.queues.active):
             jobs += self.queues.withdraw(queue, unwanted)
         for job in jobs:
-            self.keys.release(job, job.queued_at)
-        self.intake.release(jobs)
+            if job.offset < 0:  # a record from the key table, which no partition would bring back
+                self.outcomes.move(job, job.queued_at)
+            elif job.turn:
+                job.turn.give_back(job)
+            else:
+                self.keys.release(job, job.queued_at)
+        self.intake.release(job for job in jobs if job.offset >= 0)
+
+    def _all_owned(self) -> list[Partition]:
+        return [*self.intake.owned(), *(p for source in self.sources for p in source.owned())]
 
 
 def _timed_out(handler: Handler, job: Job, traceback: str) -> Outcome:

@@ -1,6 +1,5 @@
 """Reading tiers: which records to take now, which to pass over, and when to pause and resume."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Set
 from math import inf
 
@@ -12,6 +11,7 @@ from kafka_retry.wire.headers import DUE_AT, WAKE_AT, Headers, headers_in, read_
 from kafka_retry.wire.records import Record, append_time, handler_id_of
 from kafka_retry.worker.engine.job import Job
 from kafka_retry.worker.engine.partition import Ownership, Partition
+from kafka_retry.worker.engine.reading import Reading
 from kafka_retry.worker.engine.timers import Timers
 
 # A partition pauses at a record that is ready later than this, and resumes when half is left.
@@ -20,14 +20,12 @@ _MOST_IN_HAND = 100_000
 _WORTH_A_SEEK = 5000  # settled records
 
 
-class Intake:
+class Intake(Reading[Partition]):
     def __init__(self, topics: Topics, full: Set[int]) -> None:
         """`full` is kept up to date with the ids of the handlers that have no room."""
-        self.partitions: dict[Name, Partition] = {}
+        super().__init__()
         self.skew = 0.0  # how far the broker's clock is ahead of ours
-        self._to_pause: list[Partition] = []
         self._topics = topics
-        self._paused: set[Partition] = set()
         self.timers = Timers()
         self.passed_over = 0  # records, ever
         self._full = full
@@ -48,16 +46,6 @@ class Intake:
             partition.offsets.merge(commit)
         self._find_behind()
         return [self.partitions[name] for name in commits]
-
-    def revoke(self, partitions: Iterable[Partition]) -> None:
-        for partition in partitions:
-            partition.ownership = Ownership.REVOKED
-            partition.resume_at = partition.head_appended_at = None
-            self._paused.discard(partition)
-        self._to_pause = [partition for partition in self._to_pause if partition in self._paused]
-
-    def owned(self) -> list[Partition]:
-        return [p for p in self.partitions.values() if p.ownership is Ownership.OURS]
 
     def read(self, records: Iterable[Record], now: float) -> Iterator[Job]:
         """Take records. Those that need something done now are yielded; the rest wait."""
@@ -126,13 +114,6 @@ class Intake:
     def is_behind(self, id: int) -> bool:
         return id in self._behind or id in self._full
 
-    def reading(self, record: Record) -> Partition | None:
-        """The record's partition, unless its records are being passed over to be read again."""
-        partition = self.partitions.get((record.topic(), record.partition()))
-        if partition and partition.resume_at is None and partition.ownership is Ownership.OURS:
-            return partition
-        return None
-
     def doubt(self, partition: Partition, until: float) -> None:
         partition.doubt_until = until
 
@@ -159,53 +140,11 @@ class Intake:
         self.pause(partition, -inf)
 
     def reached_end(self, record: Record, now: float) -> None:
-        """`record` is the consumer's notice, whose offset is the end of the partition."""
-        if partition := self.reading(record):
-            if record.offset() > partition.offsets.end:  # past a transaction's marker
-                partition.checkpoints.keep(partition.offsets.end)
-                partition.checkpoints.saw(now + self.skew + 1)
-            partition.offsets.skip_to(record.offset())
-            partition.caught_up = True
-
-    def decline(self, records: Iterable[Record]) -> None:
-        """Leave records in Kafka, to be read again as soon as there is room."""
-        for record in records:
-            if partition := self.reading(record):
-                partition.head_appended_at = append_time(record)
-                self.pause(partition, -inf)
-
-    def pause(self, partition: Partition, until: float) -> None:
-        partition.resume_at = until
-        self._paused.add(partition)
-        self._to_pause.append(partition)
-
-    def take_pauses(self) -> list[Partition]:
-        """Those that the driver has yet to pause."""
-        taken, self._to_pause = self._to_pause, []
-        return taken
-
-    def resume(self, now: float) -> list[Partition]:
-        """The partitions whose pause is over. Each is to be read from its offsets' `position`."""
-        resumed = [p for p in self._paused if p.resume_at is not None and p.resume_at <= now]
-        for partition in resumed:
-            partition.resume_at = partition.head_appended_at = None
-            partition.caught_up = False
-            self._paused.remove(partition)
-        return resumed
-
-    def release(self, jobs: Iterable[Job]) -> None:
-        """Leave jobs unsettled in Kafka, and go back for them: if the reading went on, their
-        offsets would be taken for gaps in the log."""
-        offsets = defaultdict(list)
-        for job in jobs:
-            offsets[job.partition].append(job.offset)
-        for partition, released in offsets.items():
-            partition.offsets.release(released)
-            if partition.ownership is Ownership.OURS:
-                self.pause(partition, -inf)
-
-    def next_resume(self) -> float:
-        return min((p.resume_at for p in self._paused if p.resume_at is not None), default=inf)
+        partition = self.reading(record)
+        if partition and record.offset() > partition.offsets.end:  # past a transaction's marker
+            partition.checkpoints.keep(partition.offsets.end)
+            partition.checkpoints.saw(now + self.skew + 1)
+        super().reached_end(record, now)
 
     def exhausted(self, now: float) -> bool:
         """Whether all that is ready by `now` has been read and fired."""

@@ -54,7 +54,7 @@ class Leases:
                 job.expired = True
                 result = result_for(token, silence(job.event, new_id()), now)
                 write = Write(job.partition.topic, encode(result), partition=token.partition)
-                self._outbound.send_beside(job, write)
+                self._outbound.announce(write)
         for token, job in list(self._early.items()):
             if now >= job.appended_at + _EARLY_RESULT_MOVES:
                 del self._early[token]

@@ -10,7 +10,7 @@ from kafka_retry.wire.codec import encode
 from kafka_retry.wire.headers import AGAIN, FIRST_APPENDED_AT, write_time
 from kafka_retry.wire.records import Write, history_write, writes_for
 from kafka_retry.worker.engine.job import Job
-from kafka_retry.worker.engine.partition import Ownership
+from kafka_retry.worker.engine.partition import NOWHERE, Ownership
 
 _MOST_BYTES = 32 * 1024 * 1024
 
@@ -33,7 +33,7 @@ class Outbound:
     def record(self, job: Job, event: Event, now: float) -> None:
         """Carry the job's task on as `event`."""
         writes = writes_for(event, self._topics, now)
-        if job.partition.ownership is Ownership.GONE:
+        if _is_anothers(job):
             writes = writes[-1:]  # the new owner runs it again, and carries the task on
         elif event["kind"] == DEAD:
             task_id, name, reason = event["task_id"], event["handler"][:200], event["reason"]
@@ -52,7 +52,7 @@ class Outbound:
 
     def forward(self, job: Job, now: float) -> None:
         """Write the record, unchanged, to the tier that fits the time it has left."""
-        if job.partition.ownership is Ownership.GONE:
+        if _is_anothers(job):
             self.settle(job)
             return
         if FIRST_APPENDED_AT not in job.headers:
@@ -60,9 +60,9 @@ class Outbound:
         topic = self._topics.for_wait(job.wake_at - now)
         self.send(job, (Write(topic, job.value, job.key, job.headers),))
 
-    def send_beside(self, job: Job, write: Write) -> None:
-        """A write that neither settles the job nor holds it back."""
-        self.send(Job(job.partition, -1, None, None, {}, 0, 0), (write,))
+    def announce(self, write: Write) -> None:
+        """A write that settles no job, and holds none back."""
+        self.send(Job(NOWHERE, -1, None, None, {}, 0, 0), (write,))
 
     def send(self, job: Job, writes: tuple[Write, ...]) -> None:
         if not writes:
@@ -84,6 +84,9 @@ class Outbound:
                 self.settle(job)
 
     def settle(self, job: Job) -> None:
+        if job.turn:
+            job.turn.written(job)
+            return
         job.partition.offsets.settle(job.offset)
         if job.settles_too:
             self.settle(job.settles_too)
@@ -97,3 +100,8 @@ class Outbound:
         if task["actor"] == CALLER and task["kind"] == RETRYING:
             writes += (replace(history_write(task, job.value, self._topics), headers={AGAIN: b""}),)
         self.send(job, writes)
+
+
+def _is_anothers(job: Job) -> bool:
+    """Its partition's new owner reads it again. With a key's lease, that copy will be stale."""
+    return job.partition.ownership is Ownership.GONE and not job.turn

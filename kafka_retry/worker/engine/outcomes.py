@@ -5,11 +5,13 @@ from random import Random
 
 from kafka_retry.core.control import HOLDING, SUPERSEDE, Control, Entry
 from kafka_retry.core.decide import Outcome, bury, decide
-from kafka_retry.core.event import SUCCEEDED, Event, clip
+from kafka_retry.core.event import DEAD, RETRYING, SUCCEEDED, Event, clip
 from kafka_retry.core.holds import DEFERRED, LONGEST_HOLD, OUR_FAULT, UNFIT, UNFIT_GRACE, hold_for
 from kafka_retry.handlers.arguments import Unfit
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
+from kafka_retry.handlers.payloads import Unreadable
+from kafka_retry.handlers.records import why_too_large
 from kafka_retry.observe.logs import Throttled
 from kafka_retry.observe.metrics import HandlerMetrics
 from kafka_retry.settings import Settings
@@ -19,7 +21,7 @@ from kafka_retry.wire.entries import put
 from kafka_retry.wire.headers import read_time, write_time
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import cancellation, history_write, hold_note, merging
-from kafka_retry.worker.engine.job import Deferred, Job, PastDeadline
+from kafka_retry.worker.engine.job import CONSUMED, Deferred, Job, PastDeadline, Poison, Result
 from kafka_retry.worker.engine.keys import KeyRequests
 from kafka_retry.worker.engine.outbound import Outbound
 from kafka_retry.worker.engine.queue import TaskQueue
@@ -46,6 +48,22 @@ class Outcomes:
         self._unknown = HandlerMetrics(settings.namespace, "")
         self._log = Throttled()
 
+    def end(
+        self, queue: TaskQueue, job: Job, result: Result | None, now: float, ended_at: float = 0.0
+    ) -> None:
+        """Carry on the task of a job that was started. With no result, it will run again."""
+        if job.leased:
+            self._outbound.note(job)
+        elif result is CONSUMED:  # after its key was blocked, and so as a task after all
+            outcome = Outcome(SUCCEEDED, new_id(), host(), job.started_at)
+            self.attempted(queue, job, outcome, now, ended_at)
+        elif isinstance(result, Outcome):
+            self.attempted(queue, job, result, now, ended_at)
+        elif result is None:
+            self.move(job, now)
+        else:
+            self.not_attempted(queue.handler, job, result, now)
+
     def attempted(
         self, queue: TaskQueue, job: Job, outcome: Outcome, now: float, ended_at: float = 0.0
     ) -> None:
@@ -54,6 +72,8 @@ class Outcomes:
         if queue.breaker or handler.has_lanes:
             self._queues.record_attempt(queue, outcome, now)
         event = decide(job.event, outcome, handler.in_force.policy, ended_at or now)
+        if event["kind"] == RETRYING and handler.consumes and (why := why_too_large(event)):
+            event |= {"kind": DEAD, "due_at": 0.0, "reason": why}
         if (
             self._control.has_markers
             and outcome.name != SUCCEEDED
@@ -69,6 +89,10 @@ class Outcomes:
         match why:
             case PastDeadline():
                 self.bury(job, "its deadline has passed", now)
+            case Poison():
+                self.bury_poison(job, now)
+            case Unreadable():
+                self.bury(job, f"the record cannot be read: {why}", now)
             case Deferred():
                 self.hold(handler, job, DEFERRED, now)
             case Unfit():
@@ -116,8 +140,9 @@ class Outcomes:
     def bury_poison(self, job: Job, now: float) -> None:
         """Each death may have left a lease or a copy behind, which a marker then stops."""
         task = job.event
-        key = SUPERSEDE, task["task_id"]
-        job.afterwards = put(self._topics, key, task["generation"], host())
+        if not job.turn:  # whose key's row stops them
+            key = SUPERSEDE, task["task_id"]
+            job.afterwards = put(self._topics, key, task["generation"], host())
         self.bury(job, "it killed the worker's process, again and again", now)
 
     def hold_unfit(self, job: Job, reason: str, now: float) -> None:
@@ -129,10 +154,10 @@ class Outcomes:
         self._log.warning("holding task %s for up to an hour: %s", job.event["task_id"], reason)
         if headers.HELD_SINCE not in job.headers and job.event["arguments"]:
             note = hold_note(job.event, reason, now)
-            self._outbound.send_beside(job, history_write(note, encode(note), self._topics))
+            self._outbound.announce(history_write(note, encode(note), self._topics))
         if now >= self._announce_at:  # so that `status` knows to look for such tasks
             self._announce_at = now + _ANNOUNCE_INTERVAL
-            self._outbound.send_beside(job, put(self._topics, (HOLDING,), True, host()))
+            self._outbound.announce(put(self._topics, (HOLDING,), True, host()))
         job.headers[headers.HELD_SINCE] = write_time(since)
         job.headers[headers.HELD_BECAUSE] = clip(reason, 300).encode()
         self._hold(self._queues.handler(job.event["handler"]), job, UNFIT, since, now)
@@ -175,5 +200,7 @@ class Outcomes:
         self._outbound.record(job, event, now)
 
     def _ended(self, handler: Handler | None, job: Job, event: Event) -> None:
-        if handler and handler.unique and event["key"]:
+        if job.turn:
+            job.turn.ended(job, event)
+        elif handler and handler.unique and event["key"]:
             self._keys.ended(job, event)

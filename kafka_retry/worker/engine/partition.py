@@ -51,3 +51,6 @@ class Partition:
 
     def __repr__(self) -> str:
         return f"{self.topic}[{self.number}]"
+
+
+NOWHERE = Partition(("no partition", 0), TopicKind())  # of a job that no record in Kafka stands for

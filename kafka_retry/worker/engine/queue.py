@@ -10,6 +10,7 @@ from kafka_retry.core.breaker import Breaker
 from kafka_retry.core.holds import BROKEN, BUSY, PAUSED, RATE_LIMITED
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.worker.engine.job import Job
+from kafka_retry.worker.engine.partition import Partition
 from kafka_retry.worker.engine.quota import Quota
 
 _RATE_SLACK = 0.05  # a start that is less late than this does not delay the next one
@@ -22,12 +23,13 @@ _OPTIMISM = 2
 
 
 class TaskQueue:
-    """The engine appends to `ready`. Executors, on other threads, move jobs on to `running`."""
+    """The engine appends to `ready` and `records`. Executors move jobs on to `running`."""
 
     def __init__(self, handler: Handler, lane: str, quota: Quota) -> None:
         self.handler, self.lane, self.quota = handler, lane, quota
         self.awaiting_key: dict[Job, None] = {}
         self.ready: deque[Job] = deque()
+        self.records: deque[Job] = deque()  # of its topics, which have had no attempt
         self.running: dict[Job, None] = {}  # in the order of their starts
         self.tasks = 0  # those, and any whose end the engine has yet to hear of
         self.slots = 1
@@ -41,6 +43,7 @@ class TaskQueue:
         self._paced_from = -inf  # the last start, or the time that the rate had set for it
         self._duration = 0.0  # of recent attempts, on average
         self._last_place = 0.0
+        self._took_a_task = False
         self._lock = threading.Lock()
 
     @property
@@ -97,23 +100,13 @@ class TaskQueue:
         return self._last_place - 1.5 * _LANE_HORIZON
 
     def can_start(self, now: float) -> bool:
-        try:
-            if self.paused or (self._only_cleared and not self.ready[0].cleared):
-                return False
-        except IndexError:  # another thread took the last job
-            return False
-        return (
-            bool(self.ready)
-            and len(self.running) < self.slots
-            and (self.rate == inf or now >= self.opens_at)
-            and (not self._is_lane or self.quota.has_slot(not self.running))
-        )
+        return self._next_line(now) is not None
 
     def take(self, now: float) -> Job | None:
         with self._lock:
-            if not self.can_start(now):
+            if (line := self._next_line(now)) is None:
                 return None
-            job = self.ready.popleft()
+            job, self._took_a_task = line.popleft(), line is self.ready
             job.started_at = self.last_start = now
             self.running[job] = None
             if self.rate < inf:
@@ -132,18 +125,32 @@ class TaskQueue:
         with self._lock:
             return list(islice(self.ready, count))
 
+    def fronts(self, count: int) -> list[Job]:
+        """The first of its tasks, and of its records."""
+        with self._lock:
+            return [*islice(self.ready, count), *islice(self.records, count)]
+
     def put_first(self, job: Job) -> bool:
         with self._lock:
-            if found := job in self.ready:
-                self.ready.remove(job)
-                self.ready.appendleft(job)
-        return found
+            for line in self.ready, self.records:
+                if job in line:
+                    line.remove(job)
+                    line.appendleft(job)
+                    return True
+        return False
 
     def put_last(self, jobs: list[Job]) -> None:
         with self._lock:
-            for job in filter(self.ready.__contains__, jobs):
-                self.ready.remove(job)
-                self.ready.append(job)
+            for line in self.ready, self.records:
+                for job in filter(line.__contains__, jobs):
+                    line.remove(job)
+                    line.append(job)
+
+    def withdraw_records(self, partition: Partition) -> int:
+        with self._lock:
+            before = self.records
+            self.records = deque(job for job in before if job.partition is not partition)
+            return len(before) - len(self.records)
 
     def withdraw(self, unwanted: Callable[[Job], bool]) -> list[Job]:
         """Take back the unwanted ones of the jobs that have not started."""
@@ -157,6 +164,23 @@ class TaskQueue:
             del self.awaiting_key[job]
             withdrawn.append(job)
         return withdrawn
+
+    def _next_line(self, now: float) -> deque[Job] | None:
+        """Tasks and records take turns, so that neither starves the other."""
+        if (
+            self.paused
+            or len(self.running) >= self.slots
+            or (self.rate != inf and now < self.opens_at)
+            or (self._is_lane and not self.quota.has_slot(not self.running))
+        ):
+            return None
+        ready, records = self.ready, self.records
+        if self._only_cleared:
+            try:
+                return next((line for line in (ready, records) if line and line[0].cleared), None)
+            except IndexError:  # another thread took the last job
+                return None
+        return (records if records and (self._took_a_task or not ready) else ready) or None
 
     def _pace(self, now: float) -> float:
         """Attempts a second."""

@@ -1,7 +1,7 @@
 """A worker's queues: made when a task needs one, and tuned to what operators have ordered."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from math import ceil
 
@@ -12,6 +12,7 @@ from kafka_retry.core.holds import BROKEN, BUSY
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.settings import Settings
 from kafka_retry.worker.engine.job import Job
+from kafka_retry.worker.engine.partition import Partition
 from kafka_retry.worker.engine.queue import TaskQueue
 from kafka_retry.worker.engine.quota import Quota
 
@@ -91,6 +92,29 @@ class Queues:
             queue.ready.append(job)
         self.active[queue] = None
 
+    def put_records(self, queue: TaskQueue, jobs: Sequence[Job], now: float) -> None:
+        """They are outside the quota, or a busy topic would leave its retries no room."""
+        for job in jobs:
+            job.queued_at = now
+        if jobs:
+            self.in_hand += len(jobs)
+            queue.tasks += len(jobs)
+            queue.records.extend(jobs)
+            self.active[queue] = None
+
+    def remove_record(self, queue: TaskQueue, job: Job) -> None:
+        self.in_hand -= not job.written_off
+        queue.tasks -= 1
+        if not queue.tasks:
+            del self.active[queue]
+
+    def withdraw_records(self, queue: TaskQueue, partition: Partition) -> None:
+        if count := queue.withdraw_records(partition):
+            self.in_hand -= count
+            queue.tasks -= count
+            if not queue.tasks:
+                del self.active[queue]
+
     def stop_awaiting(self, queue: TaskQueue, job: Job) -> bool:
         """Take out a job whose key request is answered. False if it has been withdrawn since."""
         if is_there := job in queue.awaiting_key:
@@ -99,14 +123,11 @@ class Queues:
         return is_there
 
     def remove(self, queue: TaskQueue, job: Job) -> None:
-        self.in_hand -= not job.written_off
-        queue.tasks -= 1
+        self.remove_record(queue, job)
         (quota := queue.quota).tasks -= 1
         quota.bytes -= job.size
         if self.full and not quota.is_full:
             self.full.difference_update(quota.ids)
-        if not queue.tasks:
-            del self.active[queue]
 
     def write_off(self, job: Job) -> None:
         """Its task goes on without it. It keeps its slot, since its thread cannot be ended."""
@@ -124,6 +145,10 @@ class Queues:
         queue.record_attempt(failed, max(now - outcome.started_at, 1e-6), now)
         if queue.breaker:
             self._set_limit(queue.handler)
+
+    def record_success(self, queue: TaskQueue, duration: float, now: float) -> None:
+        queue.record_attempt(False, max(duration, 1e-6), now)
+        self._set_limit(queue.handler)
 
     def room(self, id: int) -> int:
         """For the handler with this id, or 0 until it is worth reading for."""

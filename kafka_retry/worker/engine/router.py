@@ -8,17 +8,20 @@ from kafka_retry.core.decide import Policy, deadline_of, decide
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import (
     CALLER,
+    DISCARDED,
     FAILED,
     GAVE_UP,
     KEY_NOTE,
     MAX_EVENT_BYTES,
     NOT_RETRYABLE,
+    ORDER,
     OUTCOME,
     RESULT,
     RETRY_AFTER,
     RUNNING,
     SUBMITTED,
     Event,
+    is_task,
 )
 from kafka_retry.core.holds import DEFERRED, OUR_FAULT
 from kafka_retry.core.leases import outcome_in
@@ -38,6 +41,7 @@ from kafka_retry.worker.engine.outbound import Outbound
 from kafka_retry.worker.engine.outcomes import Outcomes
 from kafka_retry.worker.engine.queue import LANE_LEEWAY, TaskQueue
 from kafka_retry.worker.engine.queues import Queues
+from kafka_retry.worker.engine.turns import Turns
 from kafka_retry.worker.recovery.poison import PoisonDetector
 
 _LARGEST_JOB = MAX_EVENT_BYTES + JOB_OVERHEAD  # a larger one might not fit its next topic
@@ -56,6 +60,7 @@ class Router:
     _outcomes: Outcomes
     _poison: PoisonDetector
     _keys: KeyRequests
+    _turns: Turns
     _unframe: Unframe | None
 
     def advance(self, job: Job, now: float) -> None:
@@ -100,13 +105,15 @@ class Router:
         """The event has the last word: headers may be missing or wrong."""
         handler = self._queues.handler(task["handler"])
         kind = task["kind"]
-        if handler and kind not in (RESULT, KEY_NOTE):
+        if handler and is_task(task):
             handler.complete(task, is_new=kind in (SUBMITTED, FAILED))
         has_key = handler is not None and handler.unique and bool(task["key"])
         if kind in (RUNNING, RESULT):
             self._follow_lease(job, task, now)
         elif kind == KEY_NOTE:
             self._pass_on_note(handler if has_key else None, job, now)
+        elif kind == DISCARDED:
+            self._pass_on_note(handler if handler and handler.is_ordered else None, job, now)
         elif self._control.has_markers and self._is_marked(task, has_key):
             self._outcomes.close_marked(job, now)
         elif job.wake_at > now or job.must_move or (task["due_at"] > now and not has_key):
@@ -115,6 +122,8 @@ class Router:
             self._outcomes.hold_unfit(job, f"no handler is named {task['handler']!r:.210}", now)
         elif task["kind"] == FAILED:
             self._apply_rule(handler, job, task, now)
+        elif _is_in_order(handler, task):
+            self._enter(self._queues.find(handler, ""), job, not self._poison.must_stay(job), now)
         elif self._poison.is_looking and self._poison.is_guilty(job):
             self._outcomes.bury_poison(job, now)
         else:
@@ -224,6 +233,10 @@ class Router:
         elif queue.handler.unique and job.event["key"]:
             self._queues.put(queue, job, now, needs_key=True)
             self._keys.ask(queue, job)
+        elif _is_in_order(queue.handler, job.event):
+            job.event["due_at"] = max(job.event["due_at"], job.event["at"])
+            self._queues.put(queue, job, now, needs_key=True)
+            self._turns.ask(queue, job.event["extra"][ORDER], job)
         else:
             self._queues.put(queue, job, now)
 
@@ -252,3 +265,7 @@ class Router:
         else:
             job.headers[headers.TASK_ID] = job.event["task_id"].encode()
             self._outcomes.hold_unfit(job, str(error), now)
+
+
+def _is_in_order(handler: Handler, task: Event) -> bool:
+    return handler.is_ordered and ORDER in task["extra"]

@@ -5,7 +5,6 @@ from typing import Any
 
 from kafka_retry.calling.lease import Lease
 from kafka_retry.calling.nesting import Failure, Frame, store
-from kafka_retry.calling.records import RAW_IS_RECORD, record_of
 from kafka_retry.calling.sender import Sender, off_loop
 from kafka_retry.core.attempt import running
 from kafka_retry.core.decide import Outcome
@@ -14,20 +13,33 @@ from kafka_retry.core.event import FAILED, NOT_RETRYABLE, POSITIONS, SUCCEEDED, 
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers.arguments import Unfit
 from kafka_retry.handlers.attempt import run, run_async
+from kafka_retry.handlers.consuming import TopicHandler
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
+from kafka_retry.handlers.payloads import Unreadable
+from kafka_retry.handlers.records import RAW_IS_RECORD, record_id, record_key, record_of
+from kafka_retry.observe import tracing
+from kafka_retry.wire.headers import trace_in
 from kafka_retry.wire.ids import new_event_id
-from kafka_retry.worker.engine.job import Deferred, Job, NotAttempted, PastDeadline, Result
+from kafka_retry.worker.engine.job import (
+    CONSUMED,
+    Deferred,
+    Job,
+    NotAttempted,
+    PastDeadline,
+    Result,
+)
+from kafka_retry.worker.engine.records import RecordJob
+from kafka_retry.worker.execute.consumed import arguments_for_record, arguments_for_task
 
-_NOT_ATTEMPTED = Unfit, NotAttempted
+_NOT_ATTEMPTED = Unfit, Unreadable, NotAttempted
 
 
 class _Retry(Frame):
     __slots__ = ("_declared", "_job", "_lease", "args", "kwargs", "outcome", "unfit")
-
     in_worker = True
 
-    def __init__(self, handler: Handler, job: Job) -> None:
+    def __init__(self, handler: Handler, job: Job, sender: Sender) -> None:
         task = job.event
         repeats = bool(task["attempt"] or task["generation"] or job.may_have_run)
         super().__init__(task["task_id"], handler.name, task["attempt"] + 1, repeats, task["key"])
@@ -35,15 +47,24 @@ class _Retry(Frame):
         self.unfit: Unfit | None = None
         if job.deadline < job.started_at:
             raise PastDeadline
-        values = handler.restore(task)
-        if RAW_IS_RECORD in task["extra"] and "record" in values:
-            values["record"] = record_of(task)
-        self.args, self.kwargs = handler.signature.unbind(values, task["extra"].get(POSITIONS, ""))
+        if job.turn and job.started_at > job.turn.sure_until:
+            raise Deferred
+        if isinstance(handler, TopicHandler):
+            self.args, self.kwargs = arguments_for_task(handler, task, sender)
+        else:
+            values = handler.restore(task)
+            if RAW_IS_RECORD in task["extra"] and "record" in values:
+                values["record"] = record_of(task)
+            positions = task["extra"].get(POSITIONS, "")
+            self.args, self.kwargs = handler.signature.unbind(values, positions)
         if task["rule"]:
             try:
                 parse_rule(task["rule"])
             except ConfigError as error:
                 raise Unfit(str(error)) from None
+
+    def begin(self) -> None:
+        self.open_span(self._job.event["extra"])
 
     def take_lease(self, sender: Sender, began: float | None = None) -> None:
         try:
@@ -56,8 +77,11 @@ class _Retry(Frame):
         if self._declared.retry_if and (failed := self._declared.failure_in(result)):
             return self.raised(failed)
         self.close_span(None)
-        self.outcome = Outcome(SUCCEEDED, new_event_id(), host(), self._job.started_at)
+        self.outcome = self._success()
         return self.to_store()
+
+    def _success(self) -> Outcome:
+        return Outcome(SUCCEEDED, new_event_id(), host(), self._job.started_at)
 
     def raised(self, error: BaseException) -> list[Failure]:
         handler, job = self._declared, self._job
@@ -83,6 +107,44 @@ class _Retry(Frame):
             self._lease.end(self.outcome)
 
 
+class _FirstRun(_Retry):
+    """Of a consumed record, whose task is worked out only if something asks for it."""
+
+    __slots__ = ()
+    _job: RecordJob
+    number = 1
+    token = None
+
+    def __init__(self, job: RecordJob, sender: Sender) -> None:
+        partition = job.partition
+        if job.started_at > partition.sure_until:
+            raise Deferred
+        self._job, self._declared = job, (handler := partition.source.handler)
+        self.is_retry = job.may_have_run or job.offset < partition.doubt_below
+        self.unfit = None
+        self._prepare()
+        self.args, self.kwargs = arguments_for_record(handler, job, sender)
+
+    @property
+    def task_id(self) -> str:  # type: ignore[override]
+        return record_id(self.handler, self._job.kafka_record)
+
+    @property
+    def handler(self) -> str:  # type: ignore[override]
+        return self._declared.name
+
+    @property
+    def key(self) -> str | None:
+        return record_key(self._job.key) or None
+
+    def begin(self) -> None:
+        if tracing.is_on():
+            self.open_span(trace_in(self._job.kafka_record.header))
+
+    def _success(self) -> Outcome:
+        return CONSUMED
+
+
 def running_task() -> tuple[Event, str | None]:
     """The whole task of the attempt that a worker is running here, and its token."""
     it = running.get()
@@ -92,13 +154,13 @@ def running_task() -> tuple[Event, str | None]:
 
 def attempt(handler: Handler, job: Job, sender: Sender) -> Result:
     try:
-        it = _Retry(handler, job)
+        it = _FirstRun(job, sender) if type(job) is RecordJob else _Retry(handler, job, sender)
         if handler.late_result:
             it.take_lease(sender)
     except _NOT_ATTEMPTED as why_not:
         return why_not
     try:
-        it.open_span(job.event["extra"])
+        it.begin()
         with it:
             result = run(handler, it, it.args, it.kwargs, handler.extensions.hooks)
         inner = it.returned(result)
@@ -111,7 +173,7 @@ def attempt(handler: Handler, job: Job, sender: Sender) -> Result:
 
 async def attempt_async(handler: Handler, job: Job, sender: Sender) -> Result:
     try:
-        it = _Retry(handler, job)
+        it = _FirstRun(job, sender) if type(job) is RecordJob else _Retry(handler, job, sender)
         if handler.late_result:
             await off_loop(it.take_lease, sender)
     except _NOT_ATTEMPTED as why_not:
@@ -119,7 +181,7 @@ async def attempt_async(handler: Handler, job: Job, sender: Sender) -> Result:
     except CancelledError:
         return Deferred()
     try:
-        it.open_span(job.event["extra"])
+        it.begin()
         with it:
             result = await run_async(handler, it, it.args, it.kwargs, handler.extensions.hooks)
         inner = it.returned(result)

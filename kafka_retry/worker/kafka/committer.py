@@ -1,7 +1,9 @@
 """Sending commits, and taking in the broker's answers."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Generic
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
@@ -12,18 +14,21 @@ from kafka_retry.observe.metrics import ERRORS
 from kafka_retry.worker.engine.engine import Engine
 from kafka_retry.worker.engine.job import Job
 from kafka_retry.worker.engine.partition import Partition
+from kafka_retry.worker.engine.reading import P, Reading
+from kafka_retry.worker.engine.records import SourcePartition, Stage
+from kafka_retry.worker.engine.source import Source
 
 _INTERVAL = 0.5
-_RECOMMIT_INTERVAL = 600.0  # quiet partitions too, since commits expire
 
 
-class Committer:
-    def __init__(
-        self, namespace: str, engine: Engine, on_stored: Callable[[Name, Commit], None]
-    ) -> None:
-        self._namespace, self._engine, self._on_stored = namespace, engine, on_stored
+class Committer(ABC, Generic[P]):
+    _recommit_interval = 600.0  # quiet partitions too, since commits expire
+
+    def __init__(self, namespace: str, engine: Engine, reading: Reading[P]) -> None:
+        self._namespace, self._poison, self._reading = namespace, engine.poison, reading
         self._sent: dict[Name, Commit] = {}  # the last of each partition, unless it failed
         self._in_flight = False
+        self._sent_at = 0.0  # the oldest request that has had no answer
         self._last_succeeded = True
         self._named: list[Job] = []  # by the commit in flight, for the poison detector
         self._next_at = self._recommit_at = 0.0
@@ -31,25 +36,29 @@ class Committer:
 
     def send_if_due(self, consumer: Consumer) -> None:
         """What has changed: in the background, and one request at a time."""
-        now, awaiting = time.monotonic(), self._engine.poison.awaiting
+        now = time.monotonic()
         if self._in_flight and now < self._next_at + clients.REQUEST_TIMEOUT:
             return
-        if now < self._next_at and not (awaiting and self._last_succeeded):
+        partitions = self._reading.partitions
+        awaiting = [
+            j for j in self._poison.awaiting if partitions.get(j.partition.name) is j.partition
+        ]
+        is_urgent = self._is_urgent()
+        if now < self._next_at and not ((awaiting or is_urgent) and self._last_succeeded):
             return
-        if now >= self._recommit_at or self._in_flight:  # which has had no answer
-            self._recommit_at = now + _RECOMMIT_INTERVAL
+        if now >= self._recommit_at or is_urgent or self._in_flight:  # which has had no answer
+            self._recommit_at = now + self._recommit_interval
             self._sent.clear()
         self._next_at = now + _INTERVAL
-        commits = self._commits(self._engine.intake.owned(), leaving=False)
-        if changed := {
-            name: each for name, each in commits.items() if each != self._sent.get(name)
-        }:
-            self._in_flight, self._named = True, list(awaiting)
+        commits = self._commits(self._reading.owned(), leaving=False)
+        if changed := {n: each for n, each in commits.items() if each != self._sent.get(n)}:
+            self._sent_at = self._sent_at if self._in_flight else time.time()
+            self._in_flight, self._named = True, awaiting
             consumer.commit(offsets=self._offsets(changed), asynchronous=True)
         else:
-            self._engine.poison.committed(awaiting)
+            self._poison.committed(awaiting)
 
-    def send_and_wait(self, consumer: Consumer, partitions: list[Partition], leaving: bool) -> None:
+    def send_and_wait(self, consumer: Consumer, partitions: list[P], leaving: bool) -> None:
         try:
             if offsets := self._offsets(self._commits(partitions, leaving)):
                 self._take_in(consumer.commit(offsets=offsets, asynchronous=False))
@@ -57,25 +66,23 @@ class Committer:
             log.warning("cannot commit, so attempts may repeat: %s", clients.describe(error))
             self._sent.clear()
 
-    def is_behind(self) -> bool:
-        """Whether something has been settled since the last commit, in any partition in hand."""
-        return any(
-            name not in self._sent
-            or Commit(self._sent[name].offset, self._sent[name].settled) != p.offsets.commit()
-            for name, p in self._engine.intake.partitions.items()
-        )
-
     def on_answer(self, error: KafkaError | None, offsets: list[TopicPartition]) -> None:
         self._in_flight = False
         self._last_succeeded = self._take_in(offsets, error)
         if self._last_succeeded:
-            self._engine.poison.committed(self._named)
+            self._poison.committed(self._named)
         self._named = []
         if error and error.code() != KafkaError.REBALANCE_IN_PROGRESS:
             self._log.warning("a commit failed, and will be retried: %s", error.str())
 
-    def _commits(self, partitions: list[Partition], leaving: bool) -> dict[Name, Commit]:
-        return {p.name: self._engine.metadata.commit(p, leaving, time.time()) for p in partitions}
+    @abstractmethod
+    def _commits(self, partitions: list[P], leaving: bool) -> dict[Name, Commit]: ...
+
+    @abstractmethod
+    def _stored(self, name: Name, commit: Commit) -> None: ...
+
+    def _is_urgent(self) -> bool:
+        return False
 
     def _offsets(self, commits: dict[Name, Commit]) -> list[TopicPartition]:
         self._sent |= commits
@@ -91,5 +98,47 @@ class Committer:
             if error or tp.error:
                 self._sent.pop(name, None)
             elif (sent := self._sent.get(name)) and sent.offset == tp.offset:
-                self._on_stored(name, sent)
+                self._stored(name, sent)
         return not (error or any(tp.error for tp in answers))
+
+
+class TierCommitter(Committer[Partition]):
+    def __init__(
+        self, namespace: str, engine: Engine, on_stored: Callable[[Name, Commit], None]
+    ) -> None:
+        super().__init__(namespace, engine, engine.intake)
+        self._metadata, self._on_stored = engine.metadata, on_stored
+
+    def is_behind(self) -> bool:
+        """Whether something has been settled since the last commit, in any partition in hand."""
+        return any(
+            name not in self._sent
+            or Commit(self._sent[name].offset, self._sent[name].settled) != p.offsets.commit()
+            for name, p in self._reading.partitions.items()
+        )
+
+    def _commits(self, partitions: list[Partition], leaving: bool) -> dict[Name, Commit]:
+        return {p.name: self._metadata.commit(p, leaving, time.time()) for p in partitions}
+
+    def _stored(self, name: Name, commit: Commit) -> None:
+        self._on_stored(name, commit)
+
+
+class TopicCommitter(Committer[SourcePartition]):
+    """Each answer also shows that the group still counts on us, which order needs to know."""
+
+    def __init__(self, engine: Engine, source: Source) -> None:
+        super().__init__(source.settings.namespace, engine, source)
+        self._opening = source.opening
+        if source.handler.is_ordered:
+            self._recommit_interval = source.opening.sure_for / 4
+
+    def _commits(self, partitions: list[SourcePartition], leaving: bool) -> dict[Name, Commit]:
+        return self._opening.commits(partitions, leaving)
+
+    def _stored(self, name: Name, commit: Commit) -> None:
+        if partition := self._reading.partitions.get(name):
+            self._opening.confirmed(partition, commit.offset, self._sent_at)
+
+    def _is_urgent(self) -> bool:
+        return any(each.stage is Stage.CONFIRMING for each in self._reading.partitions.values())

@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from kafka_retry.core.control import BREAKERS
 from kafka_retry.core.offsets import Name
-from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.kafka import clients, topics
 from kafka_retry.kafka.cluster import Cluster, KafkaCluster, connect
 from kafka_retry.kafka.control import read_control
 from kafka_retry.observe.logs import Throttled
-from kafka_retry.wire.entries import put, remove
 from kafka_retry.worker.engine.engine import Engine
 from kafka_retry.worker.maintenance.gauges import Gauges, View
 from kafka_retry.worker.maintenance.prune import MARKER_MARGIN, close_cancelled, prune
+from kafka_retry.worker.maintenance.reports import Report
 from kafka_retry.worker.maintenance.trim import Trimmer, find_unseen
 from kafka_retry.worker.recovery.truncation import Questions
 
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 
 _INTERVAL = 2.0
 _SLOW_INTERVAL = 30.0
-_REPORTED_BREAKERS = 1000
 
 
 class _Snapshot(NamedTuple):
@@ -48,8 +46,8 @@ class Maintenance:
         self._rate_share = 0.0
         self._cancels_heard = self._looks_left = 0
         self._look_at = 0.0
-        self._reported: list[tuple[str, str]] = []
-        self._next_at = self._report_at = 0.0
+        self._breakers = Report(BREAKERS)
+        self._next_at = 0.0
         self._recount_at = self._prune_at = time.monotonic() + _SLOW_INTERVAL
         self._work: SimpleQueue[tuple[Questions, _Snapshot | None] | None] = SimpleQueue()
         self._log = Throttled(60)
@@ -75,7 +73,7 @@ class Maintenance:
             self._next_at, now = tick + _INTERVAL, time.time()
             self.share_rates()
             views = {p.name: View.of(p, now) for p in engine.intake.owned()}
-            breakers = engine.queues.open_breakers()[:_REPORTED_BREAKERS]
+            breakers = engine.queues.open_breakers()
             snapshot = _Snapshot(
                 views,
                 now + engine.intake.skew,
@@ -104,7 +102,7 @@ class Maintenance:
                     while work := self._work.get():
                         self._do_chores(cluster, *work)
                     self._closing = True
-                    self._report_breakers(cluster, [])
+                    self._breakers.update(cluster, [])
                     self.trimmer.trim(cluster)
             except Exception as error:
                 self._log.warning("maintenance failed for now: %s", clients.describe(error))
@@ -120,7 +118,7 @@ class Maintenance:
             self._engine.truncation.answer(partition, each, unseen.get(partition.name, range(0)))
         if not seen:
             return
-        self._report_breakers(cluster, seen.breakers)
+        self._breakers.update(cluster, seen.breakers)
         self.trimmer.trim(cluster)
         self._gauges.update(cluster, seen.views, seen.broker_now)
         if (tick := time.monotonic()) >= self._recount_at:
@@ -137,14 +135,7 @@ class Maintenance:
         if seen.cancels_heard != self._cancels_heard:
             self._cancels_heard, self._looks_left = seen.cancels_heard, 2
         if self._looks_left and (began := time.monotonic()) >= self._look_at:
-            close_cancelled(cluster, read_control(cluster), seen.handlers)
-            self._looks_left -= 1
+            control = read_control(cluster)
+            self._looks_left -= close_cancelled(cluster, control, seen.handlers, self._database)
             # It reads every dead letter, which may take a fifth of the time at most.
             self._look_at = time.monotonic() + 4 * (time.monotonic() - began)
-
-    def _report_breakers(self, cluster: Cluster, breakers: list[tuple[str, str]]) -> None:
-        """For `status`. A report is renewed while it holds, so a dead worker's goes stale."""
-        if breakers != self._reported or (breakers and time.monotonic() >= self._report_at):
-            names, key = self._settings.topics, (BREAKERS, host())
-            cluster.publish([put(names, key, breakers, host()) if breakers else remove(names, key)])
-            self._reported, self._report_at = breakers, time.monotonic() + _SLOW_INTERVAL

@@ -11,11 +11,15 @@ from kafka_retry.core.control import (
     CHANGE,
     HOLDING,
     MARKERS,
+    SOURCE,
+    STOPPED,
     Control,
     Entry,
     Key,
 )
+from kafka_retry.core.event import Event
 from kafka_retry.core.holds import UNFIT_GRACE
+from kafka_retry.core.order import source_id
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.kafka.cluster import Cluster
 from kafka_retry.kafka.control import read_control
@@ -35,10 +39,15 @@ _KEYS_KEPT = 7 * 86400.0
 _PART = 1000
 
 
-def close_cancelled(cluster: Cluster, control: Control, handlers: list[Handler]) -> None:
-    """Take cancelled dead letters off the list, and say so in history."""
+def close_cancelled(
+    cluster: Cluster, control: Control, handlers: list[Handler], database: "Engine | None" = None
+) -> bool:
+    """Remove cancelled dead letters and waiting records, and say so in history.
+
+    False if some must wait for another look.
+    """
     if not any(map(control.all, CANCELS)):
-        return
+        return True
     by_name = {name: handler for handler in handlers for name in handler.names}
     for handler in handlers:
         control.declare(handler.names)
@@ -55,6 +64,23 @@ def close_cancelled(cluster: Cluster, control: Control, handlers: list[Handler])
         events = [cancellation(letter.event, marker, cluster.now()) for letter, marker in part]
         cluster.publish(write for event in events for write in writes_for(event, topics, 0))
         cluster.publish(letter.removal for letter, _ in part)  # only now that history has it
+    return not database or _drop_waiting(cluster, control, database)
+
+
+def _drop_waiting(cluster: Cluster, control: Control, database: "Engine") -> bool:
+    from kafka_retry.db import blocked
+
+    settings, now = cluster.settings, cluster.now()
+
+    def on_record(tasks: list[Event]) -> None:
+        events = (cancellation(t, marker, now) for t in tasks if (marker := control.canceller(t)))
+        cluster.publish(writes_for(event, settings.topics, now)[0] for event in events)
+
+    is_complete = True
+    for (name,), entry in control.all(SOURCE).items():
+        source = source_id(settings.namespace, entry.value["group"])
+        is_complete &= blocked.drop_cancelled(database, source, name, control, now, on_record)
+    return is_complete
 
 
 def prune(
@@ -63,7 +89,8 @@ def prune(
     settings, control = cluster.settings, read_control(cluster)
     spent = _spent_markers(cluster, control, now)
     # Neither a dead letter nor a row of the key table may outlive the marker that cancels it.
-    close_cancelled(cluster, control, handlers)
+    if not close_cancelled(cluster, control, handlers, database):
+        spent = []
     if database:
         from kafka_retry.db import keys
 
@@ -75,8 +102,9 @@ def prune(
         )
     changes = sorted(control.all(CHANGE).items(), key=lambda item: item[1].at)
     spent += [(CHANGE, *key) for key, _ in changes[:-_CHANGES_KEPT]]
-    reports = control.all(BREAKERS).items()
-    spent += [(BREAKERS, *key) for key, entry in reports if entry.at < now - _STALE_REPORT]
+    for kind in BREAKERS, STOPPED:
+        reports = control.all(kind).items()
+        spent += [(kind, *key) for key, entry in reports if entry.at < now - _STALE_REPORT]
     holding = control.all(HOLDING).get(())
     if holding and holding.at < now - 2 * UNFIT_GRACE:
         spent.append((HOLDING,))

@@ -34,6 +34,7 @@ class CommitMetadata:
             partition.checkpoints.keep(partition.offsets.end, checkpoints_in(commit))
             if partition not in returning:  # whose note is our own, and we have not died
                 self._poison.inherit(partition, note, now)
+                self._intake.take_up_to(partition, self._poison.last_suspect(partition))
             if doubt.isdecimal():
                 self._intake.doubt(partition, float(doubt))
             elif note or not is_new_group:  # its owner died, or its commit was deleted

@@ -7,12 +7,12 @@ on trial at two more deaths is guilty.
 """
 
 import re
+from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from kafka_retry.observe.logs import log
-from kafka_retry.worker.engine.intake import Intake
 from kafka_retry.worker.engine.job import Job
 from kafka_retry.worker.engine.partition import Partition
 from kafka_retry.worker.engine.queue import TaskQueue
@@ -33,15 +33,15 @@ class Suspicion(NamedTuple):
 
 
 class PoisonDetector:
-    def __init__(self, intake: Intake, queues: Queues) -> None:
-        self._intake, self._queues = intake, queues
+    def __init__(self, owned: Callable[[], list[Partition]], queues: Queues) -> None:
+        self._owned, self._queues = owned, queues
         self.is_looking = False
         self.awaiting: list[Job] = []  # named, and to start once a commit says so
         self._deaths: WeakKeyDictionary[Partition, int] = WeakKeyDictionary()  # in a row
         self._suspects: WeakKeyDictionary[Partition, dict[int, Suspicion]] = WeakKeyDictionary()
         self._named: dict[Job, TaskQueue] = {}
         self._on_trial: Job | None = None
-        self._convicted: set[tuple[str, int]] = set()  # whose copies a marker will soon stop
+        self._convicted: set[object] = set()  # whose copies a marker will soon stop
         self._survives_at = self._check_at = 0.0
 
     def inherit(self, partition: Partition, note: str, now: float) -> None:
@@ -50,12 +50,14 @@ class PoisonDetector:
         entries = (map(int, suspect.split(":")) for suspect in suspects)
         self._deaths[partition] = int(deaths)
         self._suspects[partition] = {offset: Suspicion(*counts) for offset, *counts in entries}
-        self._intake.take_up_to(partition, max(self._suspects[partition], default=-1))
         if int(deaths) or suspects:
             self._survives_at = self._check_at = now + _SURVIVAL
         if not self.is_looking and (int(deaths) >= _DEATHS_TO_LOOK or suspects):
             log.warning("workers keep dying, so tasks start a few at a time to find the cause")
             self._look(True)
+
+    def last_suspect(self, partition: Partition) -> int:
+        return max(self._suspects.get(partition, ()), default=-1)
 
     def suspects(self, job: Job) -> Suspicion | None:
         return self._suspects.get(job.partition, {}).get(job.offset)
@@ -68,7 +70,7 @@ class PoisonDetector:
     def is_guilty(self, job: Job) -> bool:
         suspicion = self.suspects(job)
         if guilty := suspicion is not None and suspicion.trials >= _TRIALS_TO_CONVICT:
-            self._convicted.add(_identity(job))
+            self._convicted.add(job.identity)
         return guilty
 
     def note(self, partition: Partition, leaving: bool) -> str:
@@ -106,7 +108,7 @@ class PoisonDetector:
                 self._try(max(suspects, key=lambda job: (self.suspects(job) or ())[::-1]))
         else:
             barred = {
-                *map(_identity, [*suspects, *filter(None, [self._on_trial])]),
+                *(job.identity for job in [*suspects, *filter(None, [self._on_trial])]),
                 *self._convicted,
             }
             for queue in self._queues.active:
@@ -127,27 +129,27 @@ class PoisonDetector:
     def _waiting_suspects(self) -> tuple[list[Job], bool]:
         """Those that are queued, and whether any has yet to be read."""
         queued, unread = [], False
-        for partition in self._intake.owned():
+        for partition in self._owned():
             for offset in self._suspects.get(partition, ()):
                 if not (job := partition.offsets.taken.get(offset)):
                     unread |= partition.offsets.is_open(offset)
                 elif job.queued_at and not (job.started_at or job.unacknowledged or job.cleared):
                     queued.append(job)
-        return [job for job in queued if _identity(job) not in self._convicted], unread
+        return [job for job in queued if job.identity not in self._convicted], unread
 
-    def _name_some(self, queue: TaskQueue, barred: set[tuple[str, int]]) -> None:
+    def _name_some(self, queue: TaskQueue, barred: set[object]) -> None:
         """Suspects, and other copies of their tasks, let the rest pass."""
         if barred:
-            front = queue.first(_NAMED_A_QUEUE)
-            queue.put_last([j for j in front if _identity(j) in barred and j not in self._named])
+            front = queue.fronts(_NAMED_A_QUEUE)
+            queue.put_last([j for j in front if j.identity in barred and j not in self._named])
         room = _NAMED_A_QUEUE - sum(named is queue for named in self._named.values())
-        waiting = (job for job in queue.first(_NAMED_A_QUEUE) if job not in self._named)
-        for job in islice([job for job in waiting if _identity(job) not in barred], max(room, 0)):
+        waiting = (job for job in queue.fronts(_NAMED_A_QUEUE) if job not in self._named)
+        for job in islice([job for job in waiting if job.identity not in barred], max(room, 0)):
             self._name(job, queue)
 
     def _forget_if_survived(self) -> None:
         """A task that killed the last owner is among the first to be read, however slow it is."""
-        jobs = (job for p in self._intake.owned() for job in p.offsets.taken.values())
+        jobs = (job for p in self._owned() for job in p.offsets.taken.values())
         if not any(0 < job.queued_at <= self._survives_at or self.suspects(job) for job in jobs):
             self._deaths.clear()
             self._convicted.clear()
@@ -171,7 +173,3 @@ class PoisonDetector:
 
 def _unfinished(job: Job) -> bool:
     return job.partition.offsets.taken.get(job.offset) is job and not job.unacknowledged
-
-
-def _identity(job: Job) -> tuple[str, int]:
-    return job.event["task_id"], job.event["generation"]

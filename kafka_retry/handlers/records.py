@@ -1,4 +1,4 @@
-"""Records that an existing Kafka consumer failed on, and hands over."""
+"""A record of a user's topic, and the task that it becomes when its handler fails on it."""
 
 import json
 from dataclasses import dataclass, replace
@@ -23,13 +23,13 @@ from kafka_retry.wire.ids import derived_id, is_uuid
 MAX_RECORD_BYTES = 995_000
 # On a republished record: the lease that waits for it, or else where its task stands.
 TOKEN_HEADER, TASK_HEADER = "kafka_retry_token", "kafka_retry_task"
-# In an event's `extra`: `raw` is the value of its `record` argument.
-RAW_IS_RECORD = "raw.record"
+# In an event's `extra`: whether `raw` is the value of its `record` argument, or that is null.
+RAW_IS_RECORD, TOO_LARGE = "raw.record", "too large"
 
 
 @dataclass(frozen=True)
 class KafkaRecord:
-    """What a handler gets, as its parameter `record`, for a record that was handed over."""
+    """A record that was consumed, or handed over."""
 
     topic: str
     partition: int
@@ -85,19 +85,48 @@ def place_of(task: Event) -> bytes:
     return json.dumps([*place, task["deadline"]]).encode()
 
 
-def task_for(name: str, record: KafkaRecord, failure: Outcome, now: float) -> Event:
-    """The value goes in as bytes, since JSON would make it a third larger."""
+def record_key(key: bytes | None) -> str:
+    return stored_key((key or b"").decode(errors="backslashreplace"))
+
+
+def record_id(name: str, record: KafkaRecord) -> str:
+    """With the timestamp, since a topic that is made anew uses its offsets again."""
+    return derived_id(name, record.topic, record.partition, record.offset, record.timestamp)
+
+
+def record_task(name: str, record: KafkaRecord, now: float) -> Event:
+    """The value goes in as bytes, since JSON would make it a third larger.
+
+    Of a record that is too large, the task only says where it is.
+    """
     theirs = [header for header in record.headers if header[0] not in (TOKEN_HEADER, TASK_HEADER)]
     arguments = _ARGUMENTS.dump_json({"record": replace(record, headers=theirs, value=None)})
-    if (size := len(arguments) + len(record.value or b"")) > MAX_RECORD_BYTES:
-        raise Unstorable(f"the record takes {size:,} bytes, and the limit is {MAX_RECORD_BYTES:,}")
-    key = stored_key((record.key or b"").decode(errors="backslashreplace"))
-    # With the timestamp, since a topic that is made anew uses its offsets again.
-    task_id = derived_id(name, record.topic, record.partition, record.offset, record.timestamp)
-    task = new_task(task_id, name, key, arguments.decode(), now)
-    task["kind"], task["raw"] = FAILED, record.value or b""
-    task["extra"] = {RAW_IS_RECORD: "null" if record.value is None else "bytes"}
-    task["extra"] |= trace_in(record.header) | ({OTHER_KEY: ""} if key else {})
+    raw, kind = record.value or b"", "null" if record.value is None else "bytes"
+    if len(arguments) + len(raw) > MAX_RECORD_BYTES:
+        place = replace(record, key=None, headers=[], value=None)
+        arguments, raw, kind = _ARGUMENTS.dump_json({"record": place}), b"", TOO_LARGE
+    task = new_task(record_id(name, record), name, record_key(record.key), arguments.decode(), now)
+    task["raw"], task["extra"] = raw, {RAW_IS_RECORD: kind} | trace_in(record.header)
+    task["extra"] |= {OTHER_KEY: ""} if task["key"] else {}
+    return task
+
+
+def why_too_large(task: Event) -> str:
+    """Empty unless it is."""
+    record = task["extra"].get(RAW_IS_RECORD) == TOO_LARGE and record_of(task)
+    return (
+        f"the record is larger than {MAX_RECORD_BYTES:,} bytes; it is at offset "
+        f"{record.offset} of {record.topic}[{record.partition}]"
+        if record
+        else ""
+    )
+
+
+def task_for(name: str, record: KafkaRecord, failure: Outcome, now: float) -> Event:
+    """For a record that is handed over."""
+    if why := why_too_large(task := record_task(name, record, now)):
+        raise Unstorable(why)
+    task["kind"] = FAILED
     if failure.name != FAILED:
         task["extra"][OUTCOME] = failure.name
     if failure.retry_after is not None:

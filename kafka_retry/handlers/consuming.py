@@ -1,0 +1,150 @@
+"""A handler that consumes topics, checked when it is declared."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import cached_property
+from inspect import Parameter
+from typing import Any, Literal, cast
+
+from kafka_retry.core.errors import ConfigError
+from kafka_retry.handlers.extensions import Extensions
+from kafka_retry.handlers.handler import Handler
+from kafka_retry.handlers.options import Options, SharedOptions, names_in
+from kafka_retry.handlers.payloads import PayloadReader
+from kafka_retry.handlers.records import KafkaRecord
+from kafka_retry.handlers.schema import UnstorableHint
+from kafka_retry.handlers.signature import Signature
+from kafka_retry.settings import Settings
+
+Topics = str | Sequence[str] | re.Pattern[str]
+
+_TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
+_NO_SENSE = {
+    "key": "a task's key is its record's",
+    "lane": "records are read in their partitions' order, so one lane cannot step aside",
+    "unique": "records with one key already run one at a time",
+    "write_ahead": "the topic has each record before it runs",
+    "late_result": "a record is finished when its handler returns",
+    "suppress": "there is no caller to raise to",
+    "dropped": "its task stores the record, and no parameters",
+    **dict.fromkeys(("local_rule", "local_only"), "begin `rule` with a short delay instead"),
+}
+
+
+class ConsumeOptions(SharedOptions, total=False):
+    """docs/consuming.md describes each of these."""
+
+    group: str
+    start: Literal["earliest", "latest"]
+    ordered: bool
+    on_death: Literal["block", "continue"]
+
+
+class TopicHandler(Handler):
+    consumes = True
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        topics: Topics,
+        options: ConsumeOptions,
+        settings: Settings,
+        extensions: Extensions,
+    ) -> None:
+        own = ConsumeOptions.__optional_keys__ - SharedOptions.__optional_keys__
+        shared = cast(Options, {option: v for option, v in options.items() if option not in own})
+        try:
+            _check_options(options)
+            self.topics, self.pattern = _subscription(topics, settings)
+            self.record_names = _record_parameters(function, options)
+        except (ValueError, re.error) as error:
+            raise ConfigError(f"handler {name!r}: {error}") from None
+        shared["injected"] = *names_in(options.get("injected", ())), *self.record_names
+        super().__init__(name, function, shared, settings, extensions)
+        self.group, self.start = options.get("group"), options.get("start", "earliest")
+        self.is_ordered = options.get("ordered", True)
+        self.continues_after_death = options.get("on_death") == "continue"
+        self.value_name = self._find_value()
+
+    def check(self) -> None:
+        super().check()
+        try:
+            _ = self.payloads
+        except UnstorableHint:
+            raise ConfigError(f"handler {self.name!r}: no JSON fits its value's hint") from None
+
+    def default_group(self, settings: Settings) -> str:
+        return settings.group(f"consume-{self.name}")
+
+    def choose(self, existing: Collection[str], settings: Settings) -> list[str]:
+        """The topics to read. A pattern never takes Kafka's own, or this namespace's."""
+        if not self.pattern:
+            return self.topics
+        matching = filter(self.pattern.fullmatch, existing)
+        return sorted(t for t in matching if not (t.startswith("__") or settings.topics.has(t)))
+
+    @cached_property
+    def payloads(self) -> PayloadReader:
+        return PayloadReader(self.signature.stored_hint(self.value_name), self.extensions.codecs)
+
+    @cached_property
+    def takes_the_value_alone(self) -> bool:
+        """And by its name."""
+        is_by_name = not self.signature.unbind({self.value_name: None}, "")[0]
+        return is_by_name and not (self.record_names or self.payloads.wants_record)
+
+    def _find_value(self) -> str:
+        signature = self.signature
+        first = next(iter(signature.stored.values()), None)
+        if not first or first.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+            raise ConfigError(f"handler {self.name!r}: it needs a parameter for the record's value")
+        if others := signature.required - {first.name}:
+            raise ConfigError(
+                f"handler {self.name!r}: only its first parameter comes from the record, so "
+                f"{min(others)!r} needs a default, such as Provided()"
+            )
+        return first.name
+
+
+def _check_options(options: ConsumeOptions) -> None:
+    for option in _NO_SENSE.keys() & options.keys():
+        raise ValueError(f"`{option}` is not for a handler that consumes: {_NO_SENSE[option]}")
+    choices: dict[str, tuple[object, ...]] = {
+        "start": ("earliest", "latest"),
+        "on_death": ("block", "continue"),
+        "ordered": (True, False),
+    }
+    for option, (one, other) in choices.items():
+        if options.get(option, one) not in (one, other):
+            raise ValueError(f"`{option}` is {one!r} or {other!r}")
+    if "on_death" in options and not options.get("ordered", True):
+        raise ValueError("`on_death` is about order, and so needs ordered=True")
+    if not isinstance(group := options.get("group", "-"), str) or not group.strip():
+        raise ValueError("`group` takes a consumer group's id")
+
+
+def _subscription(topics: Topics, settings: Settings) -> tuple[list[str], re.Pattern[str] | None]:
+    if isinstance(topics, re.Pattern) or (isinstance(topics, str) and topics.startswith("^")):
+        return [], re.compile(topics)
+    names = sorted(set(names_in(topics))) if isinstance(topics, Collection) else []
+    if not names:
+        raise ValueError("`topic` takes a name, a list of names, or a pattern")
+    for name in names:
+        if not (isinstance(name, str) and _TOPIC.fullmatch(name)):
+            raise ValueError(f"{name!r:.60} is not a topic's name; a pattern begins with ^")
+        if settings.topics.has(name):
+            raise ValueError(f"{name} is one of this namespace's own topics")
+    return names, None
+
+
+def _record_parameters(function: Callable[..., Any], options: ConsumeOptions) -> list[str]:
+    """Those written `record: KafkaRecord = Provided()`."""
+    if not callable(function):
+        return []
+    signature, found = Signature(function, names_in(options.get("injected", ()))), []
+    for name in signature.provided:
+        with suppress(NameError):  # a class that is defined further down
+            found += [name] * (signature.hint(name) is KafkaRecord)
+    return found

@@ -15,7 +15,8 @@ from unittest.mock import patch
 from confluent_kafka import Producer
 from confluent_kafka.admin import NewTopic
 
-from benchmarks.real import Order, order_for
+from benchmarks.models import Order
+from benchmarks.real import order_for
 from benchmarks.stamps import PAYLOAD, Stamps
 from kafka_retry.embedded.broker import free_port
 from tests.support.deployment import COMMAND, ROOT, Deployment
@@ -131,7 +132,7 @@ class Spring(Contender):
         options = {
             **{
                 f"load.{name}": getattr(load, name)
-                for name in ("tasks", "failures", "path", "real")
+                for name in ("tasks", "failures", "one_in", "path", "real")
             },
             "load.delay": round(load.delay * 1000),
             "load.sleep": round(load.sleep * 1000),

@@ -36,7 +36,7 @@ def drain(contender, timeout=300):
 
     def done():
         nonlocal item
-        while item < load.tasks and stamps.attempts(item) > load.failures:
+        while item < load.tasks and stamps.attempts(item) > load.failures * load.fails(item):
             item += 1
         return item == load.tasks
 

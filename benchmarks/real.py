@@ -4,23 +4,9 @@ from decimal import Decimal
 from functools import cache
 
 import requests
-from pydantic import BaseModel
 
+from benchmarks.models import Line, Order
 from kafka_retry.embedded.broker import free_port
-
-
-class Line(BaseModel):
-    sku: str
-    quantity: int
-    price: Decimal
-
-
-class Order(BaseModel):
-    id: int
-    customer: str
-    currency: str
-    lines: list[Line]
-
 
 _LINES = [Line(sku=f"SKU-{n:06}", quantity=n + 1, price=Decimal("19.90") + n) for n in range(5)]
 

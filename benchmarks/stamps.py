@@ -17,6 +17,8 @@ class Load:
 
     tasks: int
     failures: int = 0
+    one_in: int = 1  # tasks fails
+    first_failing: int = 0  # if only this many do
     delay: float = 1  # between attempts; 0 gives each task its own, from 1 to 60 s
     sleep: float = 0
     handlers: int = 1  # which share the tasks
@@ -25,6 +27,7 @@ class Load:
     threads: bool = False  # a handler that sleeps does so on a thread
     path: str = ""
     redis: str = ""
+    topic: str = ""  # to consume
 
     @classmethod
     def from_environment(cls):
@@ -32,6 +35,9 @@ class Load:
 
     def environment(self):
         return {"BENCHMARK_LOAD": json.dumps(vars(self))}
+
+    def fails(self, item):
+        return item < (self.first_failing or self.tasks) and not item % self.one_in
 
     def delay_of(self, item):
         return self.delay or 1 + item * 7919 % 59_000 / 1000
@@ -52,7 +58,7 @@ class Stamps:
         if made < 3:
             self._times[at + made] = time.time()
         self._times[at + 3] = made + 1
-        return made < self._load.failures and item < self._load.tasks
+        return made < self._load.failures and self._load.fails(item)
 
     def attempts(self, item):
         return int(self._times[_SLOTS * item + 3])

@@ -13,7 +13,8 @@ from fastavro import parse_schema, schemaless_writer
 
 from benchmarks import clients, measure
 from benchmarks.contenders import Celery, Dramatiq, Ours, Spring, TunedSpring
-from benchmarks.real import Order, order_for
+from benchmarks.models import Order
+from benchmarks.real import order_for
 from benchmarks.stamps import PAYLOAD, Load
 from kafka_retry import Provided, Sensitive
 from kafka_retry.core.decide import bury

@@ -25,7 +25,7 @@ workers: []
 #   envSecrets: []
 #   resources: {}
 #   relay: false             # needs KAFKA_RETRY_OUTBOX_URL
-#   keda: {maxReplicas: 6, overduePerWorker: 1000}
+#   keda: {maxReplicas: 6, overduePerWorker: 1000, lagPerWorker: 10000}
 
 resources:
   requests: {cpu: 100m, memory: 256Mi}

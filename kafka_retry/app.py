@@ -15,7 +15,7 @@ from kafka_retry.core.durations import Duration
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import Event, new_task
 from kafka_retry.handlers.arguments import Unstorable
-from kafka_retry.handlers.consuming import ConsumeOptions, TopicHandler, Topics
+from kafka_retry.handlers.consuming import ConsumeOptions, TopicHandler
 from kafka_retry.handlers.extensions import Hook
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.handlers.keys import key_text
@@ -24,6 +24,7 @@ from kafka_retry.handlers.options import Options, check_name
 from kafka_retry.handlers.providers import Provider, as_context
 from kafka_retry.handlers.schema import Codec
 from kafka_retry.handlers.untyped import dump_untyped
+from kafka_retry.kafka.subscriptions import Topics
 from kafka_retry.observe import tracing
 from kafka_retry.observe.logs import log
 from kafka_retry.runtime import Runtime

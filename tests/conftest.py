@@ -3,9 +3,14 @@ import uuid
 
 import pytest
 from hypothesis import settings
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from kafka_retry import RetryApp
 from kafka_retry.embedded import EmbeddedKafka
+from kafka_retry.observe import tracing
 from tests.support.databases import MariaDB, MySQL, PgBouncer, PostgreSQL
 from tests.support.deployment import Deployment
 from tests.support.pipeline import it  # noqa: F401
@@ -51,10 +56,24 @@ def harness(app, retry_harness):
     return retry_harness(app)
 
 
+@pytest.fixture
+def spans(monkeypatch):
+    """Turns tracing on for one test, and gives a function that lists the finished spans."""
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)  # which can be set only once
+    tracing._tracer.cache_clear()
+    yield exporter.get_finished_spans
+    tracing._tracer.cache_clear()
+
+
 @pytest.fixture(scope="session")
 def kafka():
     """As on a stock broker, topics would be auto-created if a client let them be."""
-    with EmbeddedKafka(properties={"auto.create.topics.enable": "true"}) as cluster:
+    properties = {"auto.create.topics.enable": "true"}
+    for_share_groups = {"replication.factor": 1, "min.isr": 1, "num.partitions": 1}
+    properties |= {f"share.coordinator.state.topic.{n}": v for n, v in for_share_groups.items()}
+    with EmbeddedKafka(properties=properties) as cluster:
         yield cluster
 
 

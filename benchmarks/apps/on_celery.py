@@ -2,7 +2,8 @@ import time
 
 from celery import Celery
 
-from benchmarks.real import Order, connection_error
+from benchmarks.models import Order
+from benchmarks.real import connection_error
 from benchmarks.stamps import Load, Stamps
 
 load = Load.from_environment()

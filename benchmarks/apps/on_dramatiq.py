@@ -3,7 +3,8 @@ import time
 import dramatiq
 from dramatiq.brokers.redis import RedisBroker
 
-from benchmarks.real import Order, connection_error
+from benchmarks.models import Order
+from benchmarks.real import connection_error
 from benchmarks.stamps import Load, Stamps
 
 load = Load.from_environment()

@@ -2,7 +2,8 @@ import asyncio
 import time
 from datetime import timedelta
 
-from benchmarks.real import Order, connection_error
+from benchmarks.models import Order
+from benchmarks.real import connection_error
 from benchmarks.stamps import Load, Stamps
 from kafka_retry import RetryAfter, RetryApp, transient
 

@@ -40,5 +40,11 @@ spec:
         serverAddress: {{ required "KEDA needs monitoring.prometheusUrl" $.Values.monitoring.prometheusUrl | quote }}
         query: {{ printf "sum(kafka_retry_backlog{namespace=%q,state=\"overdue\"})" $group.namespace | quote }}
         threshold: {{ .overduePerWorker | default 1000 | int | quote }}
+    # The topics that handlers consume. More workers would not help one that has stopped.
+    - type: prometheus
+      metadata:
+        serverAddress: {{ $.Values.monitoring.prometheusUrl | quote }}
+        query: {{ printf "sum(kafka_retry_topic_lag{namespace=%q} unless on (handler) kafka_retry_stopped_partitions{namespace=%q} > 0) or vector(0)" $group.namespace $group.namespace | quote }}
+        threshold: {{ .lagPerWorker | default 10000 | int | quote }}
 {{- end }}
 {{- end }}

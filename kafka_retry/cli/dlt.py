@@ -17,12 +17,11 @@ from kafka_retry.core.errors import ConfigError, Unavailable
 
 if TYPE_CHECKING:
     from kafka_retry.core.filters import Filter
+    from kafka_retry.settings import Settings
 
 cli = Commands("Look at, replay and discard dead letters.")
 
-Topic = Annotated[
-    str | None, typer.Option(help="A dead-letter topic of Spring Kafka or Kafka Connect.")
-]
+Topic = Annotated[str | None, typer.Option(help="Another framework's dead-letter topic.")]
 
 _TABLE_ROWS = 100
 
@@ -130,6 +129,8 @@ def replay(
     if repairs:  # so that a bad line is named before anything is sent
         for letter in dead_letters.matching(settings, wanted, topic, repairs):
             repairs.apply(letter.event)
+    if topic and to != "":
+        _name_the_readers(settings, wanted, topic, to)
     done = bulk.run(
         "replay",
         "replayed",
@@ -160,6 +161,18 @@ def discard(target: Target, which: Which, bulk: Bulk, topic: Topic = None) -> No
         ask=not wanted.task_ids,
     )
     _check_all_found(wanted, done)
+
+
+def _name_the_readers(settings: "Settings", wanted: "Filter", topic: str, to: str | None) -> None:
+    """A record that is written again reaches every group, not only the one that failed on it."""
+    from kafka_retry.cli import output
+    from kafka_retry.operate import dead_letters, foreign
+
+    letters = dead_letters.matching(settings, wanted, topic)
+    names = {to or letter.event["handler"] for letter in letters} - {""}
+    for name, groups in foreign.readers_of(settings, names).items():
+        known = ", ".join(groups) or "none that this user may see"
+        typer.echo(output.text(f"Every group that reads {name} gets them: {known}").plain, err=True)
 
 
 def _check_all_found(wanted: "Filter", done: int) -> None:

@@ -1,6 +1,7 @@
 """`kafka-retry status` and `doctor`."""
 
 from dataclasses import asdict
+from typing import Any
 
 import typer
 
@@ -10,7 +11,7 @@ _HEADINGS = {"held": "Held, since no worker can run them"}
 
 
 def status(target: Target, as_json: Json = False) -> None:
-    """Show the backlog of each tier, workers, dead letters, breakers and overrides."""
+    """Show the backlog of each tier and topic, workers, dead letters, breakers and overrides."""
     from kafka_retry.cli import output
     from kafka_retry.operate.status import status
 
@@ -29,10 +30,28 @@ def status(target: Target, as_json: Json = False) -> None:
         typer.echo("The backlog is large, so these counts may include cancelled tasks.")
     if lost := found["history_lost"]:
         typer.echo(f"error: {lost:,} history events expired before a sink read them")
+    for handler in found["consumed"]:
+        _print_consumed(handler)
     for part in "held", "workers", "open_breakers", "overrides":
         if rows := found[part]:
             typer.echo(f"\n{_HEADINGS.get(part) or output.heading(part)}")
             output.print_records(rows, list(rows[0]), False)
+
+
+def _print_consumed(found: dict[str, Any]) -> None:
+    from kafka_retry.cli import output
+
+    output.console().print(output.text(f"\n{found['handler']}, as the group {found['group']}"))
+    lags = [{"topic": topic, "lag": lag} for topic, lag in found["lag"].items()]
+    output.print_records(lags, ("topic", "lag"), False)
+    fields = {name: found[name] for name in ("workers", "blocked_keys", "waiting_records")}
+    unknown = found["why_unknown"] and f"unknown: {found['why_unknown']}"
+    output.print_fields(fields | ({"blocked_keys": unknown} if unknown else {}))
+    for each in found["stopped"]:
+        where = f" {each['topic']}[{each['partition']}]" if each["topic"] else ""
+        output.console().print(output.text(f"error: it is not reading{where}: {each['why']}"))
+    columns = "key", "topic", "partition", "behind", "since", "first", "task_id"
+    output.print_records(found["oldest_blocked"], columns, False)
 
 
 def doctor(target: Target, as_json: Json = False) -> None:

@@ -29,6 +29,7 @@ def terraform_acls(acls: Iterable[Acl], namespace: str) -> str:
         _identifier(f"{acl.role}-{acl.operation}-{acl.resource}-{acl.name}"): {
             "resource_type": acl.resource.replace("Id", "ID"),
             "resource_name": acl.name,
+            "resource_pattern_type_filter": "Prefixed" if acl.is_prefix else "Literal",
             "acl_principal": f"User:{user_name(namespace, acl.role)}",
             "acl_host": "*",
             "acl_operation": acl.operation,
@@ -57,7 +58,10 @@ def strimzi_topics(plans: Iterable[TopicPlan], replicas: int, cluster: str) -> s
 def strimzi_users(acls: Iterable[Acl], namespace: str, cluster: str) -> str:
     def rule(acl: Acl) -> dict[str, Any]:
         kind = acl.resource[0].lower() + acl.resource[1:]
-        return {"resource": {"type": kind, "name": acl.name}, "operations": [acl.operation]}
+        resource = {"type": kind, "name": acl.name} | (
+            {"patternType": "prefix"} if acl.is_prefix else {}
+        )
+        return {"resource": resource, "operations": [acl.operation]}
 
     return _documents(
         _resource(
@@ -86,7 +90,7 @@ def _documents(resources: Iterable[dict[str, Any]]) -> str:
 
 
 def _identifier(name: str) -> str:
-    return "retry_" + name.replace(".", "_")
+    return "retry_" + re.sub(r"[^A-Za-z0-9_-]", "_", name)
 
 
 def _kubernetes_name(name: str) -> str:

@@ -34,16 +34,15 @@ def worker(
     log_level: LogLevel = "info",
 ) -> None:
     """Run tasks as they come due: an app's, and those of the handlers in kafka-retry.toml."""
-    from kafka_retry.app import RetryApp, runtime_of
+    from kafka_retry.app import runtime_of
     from kafka_retry.targets import declare_targets
 
-    app = load_app(path) if path else RetryApp(target.namespace)
     given: dict[str, Any] = vars(target) | {
         "metrics_port": metrics_port,
         "concurrency": concurrency,
         "async_concurrency": concurrency,
     }
-    app.configure(**{name: value for name, value in given.items() if value is not None})
+    app = configured_app(path, given)
     declare_targets(app)
     runner = runtime_of(app).workers(once)(None)
     observe(app.settings, log_level, runner.probes)
@@ -104,6 +103,15 @@ def migrate(target: Target) -> None:
         if url := getattr(settings, setting):
             database.migrate(database.connect(url, setting))
     typer.echo("The tables are up to date.")
+
+
+def configured_app(path: str | None, given: dict[str, Any]) -> "RetryApp":
+    """The app at `path`, or one with no code, with the settings of the command line."""
+    from kafka_retry.app import RetryApp
+
+    app = load_app(path) if path else RetryApp(given["namespace"])
+    app.configure(**{name: value for name, value in given.items() if value is not None})
+    return app
 
 
 def load_app(path: str) -> "RetryApp":

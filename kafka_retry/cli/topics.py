@@ -48,17 +48,32 @@ def print_(
 @cli.add
 def acls(
     target: Target,
+    path: Annotated[
+        str | None, typer.Argument(metavar="[MODULE:APP]", help="For the topics that it consumes.")
+    ] = None,
     role: Literal["caller", "worker", "sink", "operator"] | None = None,
     format: Format = "text",
     cluster: Cluster = "kafka",
     as_json: Json = False,
 ) -> None:
     """Print the least ACLs of each role, without connecting."""
+    from kafka_retry.app import runtime_of
     from kafka_retry.cli import manifests, output
+    from kafka_retry.cli.run import configured_app
+    from kafka_retry.handlers.consuming import TopicHandler
     from kafka_retry.kafka.acls import ROLES, Acl, least_acls
+    from kafka_retry.kafka.subscriptions import Subscription
 
-    settings = target.settings()
-    found = [acl for each in ([role] if role else ROLES) for acl in least_acls(settings, each)]
+    app = configured_app(path, vars(target))
+    settings, handlers = app.settings, runtime_of(app).handlers.values()
+    consumed = [each.subscription for each in handlers if isinstance(each, TopicHandler)]
+    consumed += [
+        Subscription.of(name, each.consume, each.group, settings)
+        for name, each in settings.handlers.items()
+        if each.consume is not None
+    ]
+    roles = [role] if role else ROLES
+    found = [acl for each in roles for acl in least_acls(settings, each, consumed)]
     if as_json or format == "text":
         output.print_records([acl._asdict() for acl in found], Acl._fields, as_json, clip=False)
     elif format == "terraform":
@@ -92,3 +107,19 @@ def claim(target: Target) -> None:
     writes = group_claim(settings, this_user()), remove(settings.topics, (DATABASE,))
     order(settings, writes, "", "claimed for another group or database", None)
     typer.echo(f"{settings.namespace} is now worked by the group {settings.group('workers')}.")
+
+
+@cli.add
+def seek(
+    target: Target,
+    handler: Annotated[str, typer.Argument(metavar="HANDLER")],
+    position: Annotated[str, typer.Argument(metavar="earliest|latest|OFFSET")],
+    topic: Annotated[str | None, typer.Option(help="Only in this topic.")] = None,
+    partition: Annotated[int | None, typer.Option(help="Only in this partition.")] = None,
+) -> None:
+    """Say where a handler goes on in partitions that it has stopped reading."""
+    from kafka_retry.operate import sources
+
+    chosen = sources.seek(target.settings(), handler, position, topic, partition)
+    for (name, number), offset in sorted(chosen.items()):
+        typer.echo(f"{name}[{number}] goes on at offset {offset}")

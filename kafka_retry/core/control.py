@@ -25,7 +25,7 @@ BREAKERS: Final = "breakers"  # (worker): its open ones, as [handler, lane] pair
 HOLDING: Final = "holding"  # (): a worker has lately held a task that it cannot run
 SOURCE: Final = "source"  # (handler): its group and topics, if it consumes any
 STARTED: Final = "started"  # (group, topic, partition): it has had a commit
-STOPPED: Final = "stopped"  # (worker): what it cannot read, as [handler, topic, partition, why]
+STOPPED: Final = "stopped"  # (worker): what it cannot read, and why
 SEEK: Final = "seek"  # (group, topic, partition): the offset at which a stopped one is to go on
 
 KEY_PARTS = dict.fromkeys((GROUP, DATABASE, HOLDING), 0) | dict.fromkeys((CONFIG, PAUSE, CANCEL), 2)

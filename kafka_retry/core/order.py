@@ -156,7 +156,7 @@ class Store(NamedTuple):
             return Answer(Verdict.STALE, row, known)
         if row.state == EMPTY and not self.holder:
             return Answer(Verdict.FREE, row, known)
-        if self.is_patient and row.is_leased(now):
+        if self.is_patient and row.is_leased(now) and not row.first_id:
             return Answer(Verdict.WAIT, row, known)
         if is_full and not self.despite_caps:
             return Answer(Verdict.FULL, row, known)

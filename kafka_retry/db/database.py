@@ -50,6 +50,11 @@ def family(database: Engine | Connection) -> str:
     return database.dialect.name.replace("mariadb", "mysql")
 
 
+def is_missing(engine: Engine) -> bool:
+    """Whether it is a SQLite file that connecting would create."""
+    return family(engine) == "sqlite" and not Path(engine.url.database or "").exists()
+
+
 @contextmanager
 def transaction(engine: Engine) -> Iterator[Connection]:
     """A transaction whose failure comes out as `Unavailable`, in one line."""

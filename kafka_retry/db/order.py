@@ -179,7 +179,7 @@ def _change_records(connection: Connection, answers: list[Answer]) -> None:
         connection.execute(blocked_records.delete().where(where), values)
     for where, values in _ranges([(key, answer.read) for key, answer in read.items()]):
         query = select(_R.key_id, _R.position, _R.event).where(where)
-        for key, position, event in sorted(connection.execute(query, values).tuples()):
+        for key, position, event in sorted(connection.execute(query, values)):
             read[key].events.append((position, event))
 
 

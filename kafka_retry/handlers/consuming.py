@@ -1,7 +1,6 @@
 """A handler that consumes topics, checked when it is declared."""
 
-import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from inspect import Parameter
@@ -15,11 +14,9 @@ from kafka_retry.handlers.payloads import PayloadReader
 from kafka_retry.handlers.records import KafkaRecord
 from kafka_retry.handlers.schema import UnstorableHint
 from kafka_retry.handlers.signature import Signature
+from kafka_retry.kafka.subscriptions import Subscription, Topics
 from kafka_retry.settings import Settings
 
-Topics = str | Sequence[str] | re.Pattern[str]
-
-_TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")
 _NO_SENSE = {
     "key": "a task's key is its record's",
     "lane": "records are read in their partitions' order, so one lane cannot step aside",
@@ -57,13 +54,13 @@ class TopicHandler(Handler):
         shared = cast(Options, {option: v for option, v in options.items() if option not in own})
         try:
             _check_options(options)
-            self.topics, self.pattern = _subscription(topics, settings)
             self.record_names = _record_parameters(function, options)
-        except (ValueError, re.error) as error:
+        except ValueError as error:
             raise ConfigError(f"handler {name!r}: {error}") from None
         shared["injected"] = *names_in(options.get("injected", ())), *self.record_names
         super().__init__(name, function, shared, settings, extensions)
-        self.group, self.start = options.get("group"), options.get("start", "earliest")
+        self.subscription = Subscription.of(name, topics, options.get("group"), settings)
+        self.start = options.get("start", "earliest")
         self.is_ordered = options.get("ordered", True)
         self.continues_after_death = options.get("on_death") == "continue"
         self.value_name = self._find_value()
@@ -74,16 +71,6 @@ class TopicHandler(Handler):
             _ = self.payloads
         except UnstorableHint:
             raise ConfigError(f"handler {self.name!r}: no JSON fits its value's hint") from None
-
-    def default_group(self, settings: Settings) -> str:
-        return settings.group(f"consume-{self.name}")
-
-    def choose(self, existing: Collection[str], settings: Settings) -> list[str]:
-        """The topics to read. A pattern never takes Kafka's own, or this namespace's."""
-        if not self.pattern:
-            return self.topics
-        matching = filter(self.pattern.fullmatch, existing)
-        return sorted(t for t in matching if not (t.startswith("__") or settings.topics.has(t)))
 
     @cached_property
     def payloads(self) -> PayloadReader:
@@ -121,22 +108,6 @@ def _check_options(options: ConsumeOptions) -> None:
             raise ValueError(f"`{option}` is {one!r} or {other!r}")
     if "on_death" in options and not options.get("ordered", True):
         raise ValueError("`on_death` is about order, and so needs ordered=True")
-    if not isinstance(group := options.get("group", "-"), str) or not group.strip():
-        raise ValueError("`group` takes a consumer group's id")
-
-
-def _subscription(topics: Topics, settings: Settings) -> tuple[list[str], re.Pattern[str] | None]:
-    if isinstance(topics, re.Pattern) or (isinstance(topics, str) and topics.startswith("^")):
-        return [], re.compile(topics)
-    names = sorted(set(names_in(topics))) if isinstance(topics, Collection) else []
-    if not names:
-        raise ValueError("`topic` takes a name, a list of names, or a pattern")
-    for name in names:
-        if not (isinstance(name, str) and _TOPIC.fullmatch(name)):
-            raise ValueError(f"{name!r:.60} is not a topic's name; a pattern begins with ^")
-        if settings.topics.has(name):
-            raise ValueError(f"{name} is one of this namespace's own topics")
-    return names, None
 
 
 def _record_parameters(function: Callable[..., Any], options: ConsumeOptions) -> list[str]:

@@ -79,6 +79,14 @@ def record_of(task: Event) -> KafkaRecord | None:
     return replace(record, value=task["raw"]) if task["extra"][RAW_IS_RECORD] == "bytes" else record
 
 
+def value_text(task: Event) -> str | None:
+    """A record's value, for people to read and repair, if it is text."""
+    try:
+        return task["raw"].decode() if task["extra"].get(RAW_IS_RECORD) == "bytes" else None
+    except UnicodeError:
+        return None
+
+
 def place_of(task: Event) -> bytes:
     """For `TASK_HEADER`."""
     place = [task[name] for name in ("task_id", "handler", "generation", "attempt", "step")]

@@ -141,6 +141,10 @@ class KafkaCluster:
     def transactor(self) -> Transactor:
         return KafkaTransactor(self.settings)
 
+    def groups(self) -> list[str]:
+        listed = self.admin.list_consumer_groups(request_timeout=REQUEST_TIMEOUT).result()
+        return sorted(group.group_id for group in listed.valid)
+
     def members(self, group: str) -> dict[str, int]:
         """Each with the number of partitions that it has."""
 

@@ -16,6 +16,8 @@ from kafka_retry.settings import Settings
 from kafka_retry.wire.entries import Change, changes_in, put
 from kafka_retry.wire.records import Write
 
+FRESH_REPORT = 90.0  # a worker renews its reports sooner than this
+
 _POLL = 0.1
 _FRESH_INTERVAL = 0.4
 _RETRY_PAUSE = 5.0  # while the topic is missing or forbidden

@@ -14,6 +14,7 @@ from kafka_retry.core.decide import close, revive
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import ARGUMENTS_BEFORE, DISCARDED, ORDER, Event
 from kafka_retry.core.filters import Filter, cause_of
+from kafka_retry.handlers.records import RAW_IS_RECORD, value_text
 from kafka_retry.kafka.cluster import Cluster, cluster_at
 from kafka_retry.kafka.control import read_control
 from kafka_retry.kafka.dead_letters import DeadLetter, uncancelled
@@ -83,7 +84,7 @@ def replay(
 
     def writes_of(cluster: Cluster, letter: DeadLetter) -> Iterable[Write]:
         if letter.foreign:
-            return [foreign.resend(letter, to)]
+            return [foreign.resend(cluster, letter, to)]
         dead, now, topics = letter.event, cluster.now(), cluster.settings.topics
         event = revive(repairs.apply(dead) if repairs else dead, who, new_id(), now)
         resend, history = writes_for(event, topics, now)
@@ -142,7 +143,8 @@ def as_record(event: Event) -> dict[str, Any]:
     arguments = None
     with suppress(ValueError, RecursionError):
         arguments = jsontext.loads(event["arguments"])
-    raw = b"" if looks_like_event(event["raw"]) else event["raw"]  # a damaged one may hold secrets
+    is_damaged = RAW_IS_RECORD not in event["extra"] and looks_like_event(event["raw"])
+    raw = b"" if is_damaged else event["raw"]  # which may hold secrets
     return {
         "task_id": event["task_id"],
         "generation": event["generation"],
@@ -157,7 +159,7 @@ def as_record(event: Event) -> dict[str, Any]:
         "error_message": event["error_message"] or None,
         "origin": event["extra"].get("origin"),
         "raw": b64encode(raw).decode() or None,
-    }
+    } | ({"value": text} if (text := value_text(event)) is not None else {})
 
 
 def _act(

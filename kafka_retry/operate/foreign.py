@@ -1,24 +1,27 @@
-"""The dead-letter topics of Spring Kafka and Kafka Connect, read as if they were ours.
+"""The dead-letter topics of Spring Kafka, Connect, Streams and share groups, read as ours are.
 
 They cannot be changed, so a compacted topic of ours remembers what has been dealt with.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+
+from confluent_kafka import KafkaException
 
 from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.core.event import DEAD, MAX_KEY_LENGTH, new_task
 from kafka_retry.kafka import clients, topics
-from kafka_retry.kafka.cluster import Cluster, read_topic
+from kafka_retry.kafka.cluster import Cluster, connect, read_topic
 from kafka_retry.kafka.dead_letters import DeadLetter
+from kafka_retry.operate.foreign_headers import ForeignHeaders
 from kafka_retry.settings import Settings
+from kafka_retry.wire.headers import header_list
 from kafka_retry.wire.ids import derived_id
 from kafka_retry.wire.records import Write
 
-_SPRING = "kafka_dlt-", "kafka_"  # from its recoverer, and from @RetryableTopic
-_CONNECT = "__connect.errors."
-_THEIR_HEADERS = "kafka_dlt-", "kafka_original-", "kafka_exception-", "retry_topic-", _CONNECT
+_ONLY_AT = "origin.offset"
 
 
 def prepare(settings: Settings) -> None:
@@ -39,14 +42,28 @@ def read(cluster: Cluster, topic: str) -> Iterator[DeadLetter]:
             yield _letter(record, mark)
 
 
-def resend(letter: DeadLetter, to: str | None) -> Write:
+def resend(cluster: Cluster, letter: DeadLetter, to: str | None) -> Write:
     assert letter.foreign
+    record, offset = letter.foreign, letter.event["extra"].get(_ONLY_AT)
+    if offset:
+        record = _fetch(cluster, record, int(offset))
     if to:
-        return replace(letter.foreign, topic=to, partition=-1)
-    if not letter.foreign.topic:
+        return replace(record, topic=to, partition=-1)
+    if not record.topic:
         origin = letter.event["extra"]["origin"]
         raise ConfigError(f"the record {origin} does not name its original topic: give --to")
-    return letter.foreign
+    return record
+
+
+def readers_of(settings: Settings, names: Collection[str]) -> dict[str, list[str]]:
+    """For each topic, the consumer groups that have commits in it, of those that we may see."""
+    readers: dict[str, list[str]] = {name: [] for name in sorted(names)}
+    with connect(settings) as cluster:
+        for group in cluster.groups():
+            with suppress(KafkaException):
+                for topic in {topic for topic, _ in cluster.stored_commits(group)} & readers.keys():
+                    readers[topic].append(group)
+    return readers
 
 
 def memory_topic(settings: Settings) -> str:
@@ -67,36 +84,25 @@ def _remembered(cluster: Cluster, topic: str) -> set[int]:
 
 
 def _letter(message: Any, mark: Write) -> DeadLetter:
-    headers = message.headers() or []
-    first, last = dict(reversed(headers)), dict(headers)
-
-    def text(where: dict[str, bytes | None], spring: tuple[str, ...], connect: str) -> str:
-        names = *(prefix + name for name in spring for prefix in _SPRING), _CONNECT + connect
-        return next(filter(None, map(where.get, names)), b"").decode(errors="replace")
-
-    topic = text(first, ("original-topic",), "topic")
+    said = ForeignHeaders(header_list(message))
     origin = f"{message.topic()}/{message.partition()}/{message.offset()}"
     key = (message.key() or b"").decode(errors="backslashreplace")[:MAX_KEY_LENGTH]
-    event = new_task(derived_id(origin), topic, key, "", max(message.timestamp()[1] / 1000, 0))
-    # `exception-fqcn` is usually only Spring's own wrapper.
-    classes = "exception-cause-fqcn", "exception-fqcn"
-    event["error_type"] = text(last, classes, "exception.class.name")
-    event["error_message"] = text(last, ("exception-message",), "exception.message")
-    event["traceback"] = text(last, ("exception-stacktrace",), "exception.stacktrace")
-    event["reason"] = " ".join(
-        filter(None, (text(last, (), n) for n in ("connector.name", "stage")))
-    )
-    event["attempt"] = max(int.from_bytes(last.get("retry_topic-attempts") or b"") - 1, 1)
+    event = new_task(derived_id(origin), said.topic, key, "", max(message.timestamp()[1] / 1000, 0))
+    event["error_type"], event["error_message"] = said.error_type, said.error_message
+    event["traceback"], event["reason"] = said.traceback, said.reason
+    event["attempt"] = said.attempts
     event["kind"], event["raw"], event["extra"] = DEAD, message.value() or b"", {"origin": origin}
-
-    theirs: Any = [header for header in headers if not header[0].startswith(_THEIR_HEADERS)]
-    record = Write(topic, message.value(), message.key(), theirs, _original_partition(first))
+    if said.is_from_a_share_group and message.value() is None:
+        event["extra"][_ONLY_AT] = str(said.offset)
+    headers: Any = said.of_the_original
+    record = Write(said.topic, message.value(), message.key(), headers, said.partition)
     return DeadLetter(event, mark, len(message), record)
 
 
-def _original_partition(headers: dict[str, bytes | None]) -> int:
-    for prefix in _SPRING:
-        if len(number := headers.get(f"{prefix}original-partition") or b"") == 4:
-            return int.from_bytes(number, signed=True)
-    digits = headers.get(f"{_CONNECT}partition") or b""
-    return int(digits) if digits.isdigit() else -1
+def _fetch(cluster: Cluster, where: Write, offset: int) -> Write:
+    """By default, a share group's dead letter only says where its record is."""
+    name = where.topic, where.partition
+    for record in cluster.read(name, offset, offset + 1) if min(offset, name[1]) >= 0 else ():
+        headers: Any = header_list(record)
+        return replace(where, key=record.key(), value=record.value(), headers=headers)
+    raise Unavailable(f"{name[0]}[{name[1]}] no longer has the record at {offset}; discard it")

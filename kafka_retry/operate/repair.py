@@ -7,6 +7,7 @@ from uuid import UUID
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import KEY_BEFORE_REPAIR, MAX_ARGUMENT_BYTES, OTHER_KEY, Event
 from kafka_retry.core.jsontext import dumps, loads
+from kafka_retry.handlers.records import MAX_RECORD_BYTES, RAW_IS_RECORD, value_text
 from kafka_retry.handlers.secrets import MASK, Stored
 from kafka_retry.operate.submissions import json_lines
 
@@ -16,6 +17,7 @@ class _Line(NamedTuple):
     generation: int | None
     handler: str | None
     arguments: str | None  # as text, which takes much less memory
+    value: str | None  # of a consumed record
 
 
 class Repairs:
@@ -39,6 +41,8 @@ class Repairs:
         line = self._lines[dead["task_id"]]
         if line.handler not in (None, dead["handler"]):
             raise self._error(line.number, "only the arguments can be changed, not the handler")
+        if line.value not in (None, value_text(dead)):
+            dead = self._with_value(dead, line)
         if line.arguments is None:
             return dead
         if not dead["arguments"]:
@@ -59,11 +63,21 @@ class Repairs:
         extra = {name: text for name, text in dead["extra"].items() if name != OTHER_KEY}
         return repaired | {"key": "", "lane": "", "extra": extra | {KEY_BEFORE_REPAIR: dead["key"]}}
 
+    def _with_value(self, dead: Event, line: _Line) -> Event:
+        value = (line.value or "").encode(errors="replace")
+        if RAW_IS_RECORD not in dead["extra"]:
+            raise self._error(line.number, "this task is not a consumed record, so it has no value")
+        if len(value) + len(dead["arguments"]) > MAX_RECORD_BYTES:
+            raise self._error(line.number, f"the record passes {MAX_RECORD_BYTES:,} bytes")
+        return dead | {"raw": value, "extra": dead["extra"] | {RAW_IS_RECORD: "bytes"}}
+
     def _add(self, number: int, text: str) -> None:
         try:
             record: Any = loads(text)
             arguments = record.get("arguments")
             stored = None if arguments is None else dumps(arguments)
+            value = record.get("value")
+            value = value if isinstance(value, str | None) else dumps(value)
         except (ValueError, ArithmeticError, RecursionError) as error:
             raise self._error(number, f"it is not JSON: {getattr(error, 'msg', error)}") from None
         except AttributeError:
@@ -79,7 +93,7 @@ class Repairs:
         if task_id in self._lines:
             raise self._error(number, f"line {self._lines[task_id].number} has the same task")
         self._lines[task_id] = _Line(
-            number, record.get("generation"), record.get("handler"), stored
+            number, record.get("generation"), record.get("handler"), stored, value
         )
 
     def _error(self, number: int, text: str) -> ConfigError:

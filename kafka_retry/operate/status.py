@@ -11,17 +11,17 @@ from kafka_retry.core.event import is_task
 from kafka_retry.core.offsets import Name, Offsets
 from kafka_retry.kafka.backlog import Progress, measure
 from kafka_retry.kafka.cluster import Cluster, connect
-from kafka_retry.kafka.control import read_control
+from kafka_retry.kafka.control import FRESH_REPORT, read_control
 from kafka_retry.kafka.dead_letters import count_dead_letters
 from kafka_retry.kafka.history_gaps import history_lost
 from kafka_retry.kafka.unsettled import read_unsettled
 from kafka_retry.operate import config
 from kafka_retry.operate.names import fill_in_key
+from kafka_retry.operate.sources import Consumed, consumed
 from kafka_retry.settings import Settings
 from kafka_retry.wire.headers import HELD_BECAUSE, HELD_SINCE, read_text
 from kafka_retry.wire.records import append_time
 
-_FRESH_REPORT = 90.0
 _MOST_READ = 200_000
 
 _Held = Counter[tuple[str, str]]
@@ -49,6 +49,7 @@ class Status:
     held: list[dict[str, Any]]  # tasks that no worker can run, by handler and reason
     history_lost: int  # events that expired before a sink read them
     exact: bool  # false if the backlog was too large to leave out all that is cancelled
+    consumed: list[Consumed]
 
 
 def status(settings: Settings, count_dead: bool = True) -> Status:
@@ -72,6 +73,7 @@ def status(settings: Settings, count_dead: bool = True) -> Status:
             [{"handler": name, "tasks": n, "reason": why} for (name, why), n in held.most_common()],
             history_lost(cluster),
             exact,
+            consumed(cluster, control),
         )
 
 
@@ -130,6 +132,6 @@ def open_breakers(control: Control) -> list[dict[str, Any]]:
     return [
         {"handler": handler, "lane": lane or None, "worker": worker}
         for (worker,), entry in sorted(control.all(BREAKERS).items())
-        if entry.at > time.time() - _FRESH_REPORT
+        if entry.at > time.time() - FRESH_REPORT
         for handler, lane in entry.value
     ]

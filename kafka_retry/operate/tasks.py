@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from kafka_retry.core.control import CANCEL_TASK, SUPERSEDE, Control, Entry
 from kafka_retry.core.decide import bring_forward
+from kafka_retry.core.errors import Unavailable
 from kafka_retry.core.event import Event, is_task
 from kafka_retry.core.filters import Filter
 from kafka_retry.core.keys import stored_key
@@ -15,9 +16,11 @@ from kafka_retry.kafka.cluster import Cluster, cluster_at, read_topic
 from kafka_retry.kafka.control import read_control
 from kafka_retry.kafka.dead_letters import read_dead_letters
 from kafka_retry.kafka.unsettled import read_unsettled
+from kafka_retry.observe.logs import log
 from kafka_retry.operate import this_user, transactions
 from kafka_retry.operate.config import order
 from kafka_retry.operate.names import fill_in_key, resolve
+from kafka_retry.operate.sources import waiting_records
 from kafka_retry.settings import Settings
 from kafka_retry.wire.entries import put, put_cancel
 from kafka_retry.wire.headers import GENERATION, TASK_ID, WAKE_AT, headers_in, read_text, read_time
@@ -136,6 +139,15 @@ def _find(cluster: Cluster, control: Control, wanted: Filter, dead_too: bool) ->
                 yield Found(task, read_time(headers, WAKE_AT) or task["due_at"])
         for letter in read_dead_letters(cluster) if dead_too else ():
             yield Found(letter.event, 0, letter.removal)
+        try:
+            records = waiting_records(cluster.settings, control, wanted) if dead_too else ()
+            yield from (Found(task, 0) for task in records)
+        except Unavailable as error:
+            log.warning(
+                "records behind a blocked key cannot be counted (%s); a cancel by id, by handler, "
+                "or by handler and key still covers them",
+                error,
+            )
 
     def each_once() -> Iterator[Found]:
         seen: set[str] = set()

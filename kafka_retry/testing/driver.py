@@ -10,7 +10,7 @@ from kafka_retry.wire.records import Write
 from kafka_retry.worker.engine.engine import Engine
 from kafka_retry.worker.engine.job import Job
 from kafka_retry.worker.engine.queue import TaskQueue
-from kafka_retry.worker.engine.records import RecordJob, SourcePartition
+from kafka_retry.worker.engine.records import RecordJob, SourcePartition, Stage
 from kafka_retry.worker.engine.source import Source
 
 _BATCH = 500
@@ -108,6 +108,7 @@ class MemoryTopics:
         source, logs, any_read = self.source, self._cluster.logs, False
         source.take_pauses()
         for partition in source.owned():
+            any_read |= partition.stage is Stage.LOCATING
             source.opening.located(partition, 0, len(logs[partition.name]), now)
         for partition in source.resume(now):
             self._fetching[partition.name] = partition.offsets.position

@@ -213,7 +213,9 @@ class RetryHarness:
             for name in sorted(new):
                 driver.consume(name, sources[name])
         for topics in driver.topics:
-            chosen = topics.source.handler.choose({t for t, _ in self._cluster.logs}, settings)
+            chosen = topics.source.handler.subscription.choose(
+                {t for t, _ in self._cluster.logs}, settings
+            )
             names = ((topic, 0) for topic in chosen)
             topics.assign([n for n in names if n not in topics.source.partitions], self._now)
 

@@ -106,6 +106,7 @@ class Dashboard:
             self._route("POST", "/jobs", self._start),
             self._route("GET", "/jobs/{id}", self._job),
             self._route("POST", "/jobs/{id}", self._job),
+            self._route("GET", "/topics", self._topics),
             self._route("GET", "/handlers", self._handlers),
             self._route("POST", "/handlers", self._change),
             Mount("/static", StaticFiles(packages=[("kafka_retry.web", "static")])),
@@ -209,6 +210,12 @@ class Dashboard:
             job.stopping = True
             return visit.go(f"/jobs/{job.id}")
         return visit.page("job", job=job)
+
+    def _topics(self, visit: Visit) -> Response:
+        status = visit.space.status()
+        return visit.page(
+            "topics", status=status.value, loading=status.loading, kafka_error=status.error
+        )
 
     def _handlers(self, visit: Visit) -> Response:
         space, named = visit.space, visit.query.get("name", "").strip()

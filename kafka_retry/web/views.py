@@ -125,12 +125,19 @@ def troubles(now: Status | None, dead: int | None) -> list[tuple[str, str, str]]
         for held in now.held[:_HELD_SHOWN]:
             tasks = f"{held['tasks']:,} task{'s' * (held['tasks'] != 1)} of {held['handler']}"
             found.append(("bad", f"{tasks} cannot run: {held['reason']}", "/tasks?status=held"))
+        for each in now.consumed:
+            for why in sorted({stopped["why"] for stopped in each.stopped})[:_HELD_SHOWN]:
+                found.append(("bad", f"{each.handler} has stopped reading: {why}", ""))
         if now.history_lost:
             found.append(("bad", f"{now.history_lost:,} history events expired unread", ""))
         for name in sorted({breaker["handler"] for breaker in now.open_breakers}):
             found.append(("warn", f"The breaker of {name} is open", "/handlers"))
         for name in sorted({o["handler"] for o in now.overrides if o["setting"] == "paused"}):
             found.append(("warn", f"{name} is paused", "/handlers"))
+        for each in now.consumed:
+            if keys := each.blocked_keys:
+                text = f"{each.handler} has {keys:,} blocked key{'s' * (keys != 1)}"
+                found.append(("warn", text, "/topics"))
         if now.sink_lag and not now.sinks:
             found.append(("warn", "No sink is running, so history is behind", ""))
     if dead:

@@ -70,10 +70,11 @@ def check_none_stranded(settings: Settings, control: Control, sources: Sources) 
 def _describe(
     settings: Settings, handler: TopicHandler, before: dict[str, Any], sizes: Mapping[str, int]
 ) -> dict[str, Any]:
-    group = handler.group or before.get("group") or handler.default_group(settings)
-    topics = [handler.pattern.pattern] if handler.pattern else handler.topics
+    wanted = handler.subscription
+    group = wanted.group or before.get("group") or wanted.default_group(settings)
+    topics = wanted.written
     # `start` is for the partitions that a topic had when the handler first named it.
     first = before["first"] if before.get("group") == group else {}
     if (before.get("group"), before.get("topics")) != (group, topics):
-        first = {topic: sizes.get(topic, 0) for topic in handler.choose(sizes, settings)} | first
+        first = {topic: sizes.get(topic, 0) for topic in wanted.choose(sizes, settings)} | first
     return {"group": group, "topics": topics, "ordered": handler.is_ordered, "first": first}

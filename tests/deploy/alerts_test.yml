@@ -16,6 +16,16 @@ tests:
       - {series: 'kafka_retry_worker_partitions{namespace="bad"}', values: 78x10 stale}
       - {series: 'kafka_retry_expiry_seconds{namespace="calm"}', values: 3590x30}
       - {series: 'kafka_retry_expiry_seconds{namespace="bad"}', values: 3600-60x30}
+      - {series: 'kafka_retry_topic_lag{namespace="calm"}', values: 900000-9000x30}
+      - {series: 'kafka_retry_topic_lag{namespace="bad"}', values: 20000+10x30}
+      - {series: 'kafka_retry_topic_expiry_seconds{namespace="calm"}', values: 600000x30}
+      - {series: 'kafka_retry_topic_expiry_seconds{namespace="bad"}', values: 3600-60x30}
+      - {series: 'kafka_retry_errors_total{namespace="calm",kind="write"}', values: 0+1x30}
+      - {series: 'kafka_retry_errors_total{namespace="bad",kind="records_deleted"}', values: 0x25 9x5}
+      - {series: 'kafka_retry_stopped_partitions{namespace="calm"}', values: 0x27 1x3}
+      - {series: 'kafka_retry_stopped_partitions{namespace="bad"}', values: 0x10 1x20}
+      - {series: 'kafka_retry_blocked_age_seconds{namespace="calm"}', values: 4000x30}
+      - {series: 'kafka_retry_blocked_age_seconds{namespace="bad"}', values: 6000+60x30}
     promql_expr_test:
       - eval_time: 5m
         expr: count(ALERTS{alertstate="firing",alertname!="KafkaRetryDeadLetters"})
@@ -29,3 +39,8 @@ tests:
           - {labels: '{alertname="KafkaRetrySinkLag",namespace="bad"}', value: 1}
           - {labels: '{alertname="KafkaRetryNoWorkers",namespace="bad"}', value: 1}
           - {labels: '{alertname="KafkaRetryNearExpiry",namespace="bad"}', value: 1}
+          - {labels: '{alertname="KafkaRetryTopicLag",namespace="bad"}', value: 1}
+          - {labels: '{alertname="KafkaRetryTopicNearExpiry",namespace="bad"}', value: 1}
+          - {labels: '{alertname="KafkaRetryRecordsDeleted",namespace="bad"}', value: 1}
+          - {labels: '{alertname="KafkaRetryStopped",namespace="bad"}', value: 1}
+          - {labels: '{alertname="KafkaRetryBlockedKeys",namespace="bad"}', value: 1}

@@ -18,13 +18,18 @@ parser.add_argument("--tasks", type=int, default=1_000_000, help="at least this 
 parser.add_argument(
     "--per-second", type=int, default=700, help="no more than the machine keeps up with"
 )
+parser.add_argument("--records", type=int, default=0, help="of the ordered topic, at least")
+parser.add_argument("--records-per-second", type=int)
+parser.add_argument("--only", nargs="+", choices=[f.__name__ for f in FAULTS], metavar="FAULT")
 parser.add_argument("--kafka", dest="version", choices=["4.4.0", "3.9.1"], default="4.4.0")
 parser.add_argument("--protocol", choices=["classic", "consumer"], default="classic")
 options = vars(parser.parse_args())
 
 folder = Path(tempfile.mkdtemp(prefix="kafka-retry-faults-"))
 print(f"The ledger and the logs are in {folder}")
-seen = run(folder, schedule(Random(options["seed"]), FAULTS, options.pop("faults")), **options)
+only = options.pop("only")
+kinds = [fault for fault in FAULTS if not only or fault.__name__ in only]
+seen = run(folder, schedule(Random(options["seed"]), kinds, options.pop("faults")), **options)
 broken = violations(seen)
 print(json.dumps(figures(seen) | {"broken promises": broken}, indent=2))
 sys.exit(1 if broken else 0)

@@ -4,6 +4,7 @@ import os
 import threading
 
 from kafka_retry import RetryApp, current_attempt
+from tests.faults.order import run_record
 from tests.faults.sabotage import sabotage
 from tests.faults.work import DELAYS, failures_of
 from tests.support.ledger import note_run, set_clock_from_environment
@@ -46,3 +47,8 @@ def late(item: int) -> None:
 @app.retry("hung", timeout="1d")
 def hung(padding: str) -> None:
     threading.Event().wait()
+
+
+@app.consume("ordered", topic=f"{app.settings.namespace}-orders")
+def ordered(item: int) -> None:
+    run_record(item, current_attempt().number)

@@ -36,14 +36,15 @@ def _last(system, longest):
 
 
 def kill_worker(system):
-    system.some_worker().kill()
+    system.strike(system.some_worker()).kill()
     system.start_worker().joined()
     return _TAKEOVER + _session(system)
 
 
 def freeze_worker(system):
-    with _frozen(system.random.choice(system.workers)):
-        _last(system, 14)
+    with _frozen(worker := system.strike(system.random.choice(system.workers))):
+        _last(system, 20)
+        system.seen.thaws.setdefault(worker.pid, []).append(time.time())
     return _TAKEOVER
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from uuid import UUID
 
+from tests.faults.order import in_order
 from tests.faults.work import DELAYS, attempts_of, status_of
 
 _PROMPT = 5.0  # seconds late, with no fault to blame
@@ -29,12 +30,20 @@ class Evidence:
     dead_letters: set = field(default_factory=set)  # task ids, from Kafka
     statuses: dict = field(default_factory=dict)  # task id: status, from the database
     recorded: dict = field(default_factory=dict)  # task id: how many attempt numbers it has there
+    records: int = 0  # written to the ordered topic
+    topic_size: int = 0
+    record_notes: list = field(default_factory=list)
+    strikes: dict = field(default_factory=dict)  # pid: when it was killed, stopped or frozen
+    thaws: dict = field(default_factory=dict)
     peak_memory: float = 0
     tier_writes: int = 0  # apart from the hung handler's
 
     def disturbed(self, start, end, faults=None):
         faults = self.faults if faults is None else faults
         return any(fault.began <= end and start <= fault.ended for fault in faults)
+
+    def was_struck(self, pid, start, end):
+        return any(start - 1 <= at <= end for at in self.strikes.get(pid, ()))
 
     def retries(self):
         """Each retry that ran: its runs, the runs before it, and the delay between them."""
@@ -120,11 +129,21 @@ def on_record(seen):
 def bounded(seen):
     if seen.peak_memory > _MEMORY_MIB:
         yield f"a worker took {seen.peak_memory:.0f} MiB"
-    if seen.tier_writes > _WRITES_A_RUN * (runs := sum(map(len, seen.runs.values()))):
+    runs = sum(map(len, seen.runs.values())) + sum(note[1] > 1 for note in seen.record_notes)
+    if seen.tier_writes > _WRITES_A_RUN * runs:
         yield f"{runs} runs took {seen.tier_writes} writes"
 
 
-PROMISES = never_lost, never_early, never_blocked, rarely_twice, one_task, on_record, bounded
+PROMISES = (
+    never_lost,
+    never_early,
+    never_blocked,
+    rarely_twice,
+    one_task,
+    on_record,
+    bounded,
+    in_order,
+)
 
 
 def violations(seen):

@@ -18,14 +18,25 @@ def schedule(random, kinds, count):
     return [fault for one_round in rounds for fault in one_round][:count]
 
 
-def run(folder, faults, *, seed, tasks, per_second, version="4.4.0", protocol="classic"):
+def run(
+    folder,
+    faults,
+    *,
+    seed,
+    tasks,
+    per_second,
+    records=0,
+    records_per_second=None,
+    version="4.4.0",
+    protocol="classic",
+):
     random = Random(seed)
     with EmbeddedKafka(nodes=3, version=version) as kafka, PostgreSQL() as database:
         settings = {"database_url": database.new_database(), "partitions": 6}
         settings["outbox_url"] = f"sqlite:///{folder}/outbox.db"
         with Deployment(kafka, "faults", folder, quiet=True, **settings) as live:
             live.worker_settings["consumer__group_protocol"] = protocol
-            system = System(live, database, random, per_second)
+            system = System(live, database, random, per_second, "", records_per_second)
             system.start()
             system.add_hung_tasks(3000)
             time.sleep(_CALM)  # a time in which lateness has no excuse
@@ -34,7 +45,7 @@ def run(folder, faults, *, seed, tasks, per_second, version="4.4.0", protocol="c
                 system.inflict(fault)
                 system.check_alive()
                 time.sleep(random.uniform(0, 2))
-            while system.told_count() < tasks:
+            while system.told_count() < tasks or system.seen.records < records:
                 system.check_alive()
                 time.sleep(1)
             return system.finish(patience=90)
@@ -45,6 +56,9 @@ def figures(seen):
     distinct = sum(len({run.number for run in runs}) for runs in seen.runs.values())
     return {
         "tasks": len(seen.told),
+        "records in order": seen.records,
+        "their repeated runs": len(starts := [n[:2] for n in seen.record_notes if n[1]])
+        - len(set(starts)),
         "faults": len(seen.faults),
         "runs": runs,
         "repeated runs": runs - distinct,

@@ -5,7 +5,7 @@ from functools import cache
 
 from kafka_retry.core import offsets, rules
 from kafka_retry.wire.ids import new_id
-from kafka_retry.worker.engine import engine, outbound, outcomes, queues, quota
+from kafka_retry.worker.engine import engine, outbound, outcomes, queues, quota, source
 
 
 def _wrap(owner, name, change):
@@ -48,6 +48,11 @@ def on_record():
 
 def bounded():
     quota._BYTES = queues._QUEUED_TASKS = 10**12
+
+
+def in_order():
+    """A record that fails does not block its key."""
+    source.Source._is_ordered = lambda *_: False
 
 
 def sabotage(name):

@@ -8,7 +8,9 @@ from contextlib import suppress
 from itertools import count
 
 import psutil
+from confluent_kafka import Producer
 
+from tests.faults.order import key_of, read_notes
 from tests.faults.promises import Evidence, Fault
 from tests.faults.work import attempts_of
 from tests.support.waiting import until
@@ -17,9 +19,11 @@ APP = "tests.faults.app:app"
 
 
 class System:
-    def __init__(self, live, database, random, per_second, sabotage=""):
+    def __init__(self, live, database, random, per_second, sabotage="", records_per_second=None):
         self.live, self.database, self.random, self.per_second = live, database, random, per_second
         self.seen = Evidence()
+        self._records_per_second = records_per_second or per_second
+        self._enough_records = threading.Event()
         self.workers = []
         self._env = {"SABOTAGE": sabotage}
         self._told = live.folder / "told"
@@ -30,6 +34,7 @@ class System:
 
     def start(self, workers=2):
         self.live.create_topics()
+        self.topic = self.live.make_topic("orders", 6)
         self.start_sink()
         if self.live.app.settings.outbox_url:
             self.start_relay()
@@ -37,6 +42,8 @@ class System:
             worker.joined()
         self.start_caller()
         threading.Thread(target=self._watch_memory, daemon=True).start()
+        self._producer = threading.Thread(target=self._produce, daemon=True)
+        self._producer.start()
         until(self.told_count)
 
     def start_worker(self, clock_error=0):
@@ -87,6 +94,8 @@ class System:
         self.check_alive()
         self.caller.kill()
         self.caller.wait()
+        self._enough_records.set()
+        self._producer.join()
         seen, live = self.seen, self.live
         lines = (line.split() for line in self._told.read_text().split("\n")[:-1])
         seen.told = {int(item): task_id for item, task_id in lines}
@@ -97,15 +106,22 @@ class System:
             unfinished[:] = [i for i in unfinished if attempts_of(i) not in _numbers(runs, i)]
             return len(unfinished)
 
+        def records_left():
+            commits = live.commits(self.topic, live.app.settings.group("consume-ordered"))
+            waiting = live.query("SELECT count(*) FROM kafka_retry_blocked_records") or [[1]]
+            return seen.records - sum(commit.offset for commit in commits.values()) + waiting[0][0]
+
         def rows_left():
             waiting = "SELECT count(*) FROM kafka_retry_tasks WHERE status = 'waiting'"
             lag = self.sink.metric("sink_lag")
             return lag + live.query(f"{waiting} AND handler <> 'hung'")[0][0]
 
         _wait_for_zero(work_left, patience)
+        _wait_for_zero(records_left, patience)
         _wait_for_zero(rows_left, patience)
         self._done.set()
         seen.runs = live.ledger.runs
+        seen.record_notes, seen.topic_size = read_notes(live.ledger.path), live.writes(self.topic)
         seen.dead_letters = {event["task_id"] for event in live.dead()}
         seen.statuses = dict(live.query("SELECT task_id, status FROM kafka_retry_tasks"))
         numbers = "SELECT task_id, count(DISTINCT number) FROM kafka_retry_attempts GROUP BY 1"
@@ -113,6 +129,24 @@ class System:
         writes = sum(map(live.writes, (live.topics.inbox, *live.topics.tiers)))
         seen.tier_writes = writes - 100 * self._hung_tasks
         return seen
+
+    def strike(self, worker):
+        """Note that what it is running is about to be cut short."""
+        self.seen.strikes.setdefault(worker.pid, []).append(time.time())
+        return worker
+
+    def _produce(self):
+        properties = {"bootstrap.servers": self.live.kafka.bootstrap_servers, "log_level": 0}
+        producer = Producer(properties | {"enable.idempotence": True, "message.timeout.ms": 0})
+        first_due = time.monotonic()
+        while not self._enough_records.wait(0.05):
+            due = int((time.monotonic() - first_due) * self._records_per_second)
+            while self.seen.records < due and len(producer) < 50_000:
+                item = self.seen.records
+                producer.produce(self.topic, str(item), str(key_of(item)))
+                self.seen.records += 1
+            producer.poll(0)
+        producer.flush()
 
     def _watch_memory(self):
         while not self._done.wait(0.5):

@@ -29,7 +29,7 @@ def test_a_short_run_keeps_every_promise(tmp_path, postgresql):
 @pytest.mark.parametrize("promise", [promise.__name__ for promise in PROMISES])
 def test_each_checker_catches_a_product_that_is_broken_on_purpose(live, promise):
     live.given["trim"] = False
-    system = System(live, None, Random(0), 100, sabotage=promise)
+    system = System(live, None, Random(0), 100, promise, 2000 if promise == "in_order" else 2)
     system.start(workers=1)
     until(lambda: live.ledger.count() > 100)
     if promise == "never_blocked":
@@ -39,6 +39,8 @@ def test_each_checker_catches_a_product_that_is_broken_on_purpose(live, promise)
         until(lambda: system.seen.peak_memory > 300)
     if promise == "rarely_twice":
         system.inflict(faults.rolling_restart)
+    if promise == "in_order":
+        until(lambda: system.seen.records > 8000)
     ran = live.ledger.count()
     until(lambda: live.ledger.count() > ran + 300)
     assert promise in violations(system.finish(patience=12 if promise == "never_blocked" else 4))

@@ -3,16 +3,12 @@
 import json
 import os
 import pty
-import shutil
 import subprocess
 import time
 
 import pytest
-from confluent_kafka.admin import NewTopic
 from pydantic import SecretStr
 
-from benchmarks.contenders import Spring
-from benchmarks.stamps import PAYLOAD, Load
 from kafka_retry import GiveUp
 from kafka_retry.core.decide import bury
 from kafka_retry.core.event import new_task
@@ -132,58 +128,3 @@ def test_repair_by_export_edit_and_replay(live, encoding):
     until(lambda: live.statuses() == {"succeeded": 1})
     shown = live.cli("tasks", "show", record["task_id"]).stdout
     assert '"zoë",' in shown and "Arguments after" in shown and "hunter2" not in shown
-
-
-@pytest.mark.skipif(not shutil.which("mvn"), reason="Maven is not installed")
-def test_dead_letters_that_real_spring_kafka_wrote(kafka):
-    with Spring(kafka, Load(4, failures=9, delay=0.1), partitions=2) as spring:
-        live, topic = spring.live, ("--topic", f"{spring.topic}-dlt")
-        live.produce(
-            spring.topic,
-            *(f"{n} {PAYLOAD}" for n in range(4)),
-            key=b"k",
-            headers={"mine": b"1"},
-        )
-        (jvm,) = spring.start(1, "--load.attempts=2")
-        until(
-            lambda: topic[1] in live.admin.list_topics().topics and live.writes(topic[1]) == 4, 120
-        )
-        jvm.kill()
-        originals = live.records(spring.topic)
-
-        (group,) = live.json("dlt", "summary", *topic)
-        assert (group["handler"], group["error"]) == (
-            spring.topic,
-            "java.lang.IllegalStateException",
-        )
-        (shown,) = live.json("dlt", "show", *topic, "--error", "down")
-        assert shown["attempts"] == 2 and "bench.Contender.work" in shown["traceback"]
-        assert live.json("dlt", "replay", *topic, "--yes", "--limit", "3") == [{"replayed": 3}]
-        assert live.json("dlt", "replay", *topic, "--yes") == [{"replayed": 1}]
-        assert live.json("dlt", "list", *topic) == []
-
-        def parts(records):
-            return sorted((m.partition(), m.key(), m.value(), m.headers()) for m in records)
-
-        assert parts(live.records(spring.topic)) == parts(originals * 2)
-
-
-def test_kafka_connects_dead_letters_and_ones_without_headers(live):
-    dlq, source, elsewhere = (f"{live.namespace}-{name}" for name in ("dlq", "source", "else"))
-    for made in live.admin.create_topics(
-        [NewTopic(n, 1) for n in (dlq, source, elsewhere)]
-    ).values():
-        made.result()
-    theirs = {"topic": source, "partition": "0", "exception.class.name": "DataException"}
-    headers = [(f"__connect.errors.{name}", value) for name, value in theirs.items()]
-    live.produce(
-        dlq, None, key=b"k", headers=[*headers, ("__connect.errors.exception.message", None)]
-    )
-    live.produce(dlq, b"bare", b"unwanted")
-    replay = "dlt", "replay", "--topic", dlq, "--yes"
-    assert "give --to" in live.cli(*replay, status=2).stderr
-    assert live.json(*replay, "--error", "DataException") == [{"replayed": 1}]
-    assert live.json(*replay, "--to", elsewhere, "--limit", "1") == [{"replayed": 1}]
-    assert live.json("dlt", "discard", "--topic", dlq, "--yes") == [{"discarded": 1}]
-    assert [(m.key(), m.value(), m.headers()) for m in live.records(source)] == [(b"k", None, None)]
-    assert [m.value() for m in live.records(elsewhere)] == [b"bare"]

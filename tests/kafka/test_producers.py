@@ -131,6 +131,7 @@ def test_a_consumer_hands_over_what_failed_and_moves_on(live, orders):
 def test_a_republished_record_that_keeps_failing_still_dies(live, orders, waits):
     topic, consumer = orders
     config = f'[handlers.again]\ntopic = "{topic}"\nrule = "0s,0s"\nlate_result = {waits}\n'
+    config += "one_reader = true\n"
     (live.folder / "kafka-retry.toml").write_text(config)
     live.produce(topic, b"value", key=b"key", headers={"mine": b"1"})
     live.spawn(*live.command, "worker", "--sink")

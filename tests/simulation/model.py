@@ -87,11 +87,11 @@ class Model:
                 self._check_once(task, attempts.get(task.id, set()))
         self._check_unique(told)
 
-    def poison_struck(self, workers):
+    def poison_struck(self, workers, pauses):
         """Another crash can hide one of its deaths, each worker may find its own copy, and a
-        bug that holds the task makes the search start again."""
+        bug or a pause that holds the task makes the search start again."""
         self.deaths += 1
-        most = MOST_DEATHS * (workers + self.bugs) + self.crashes - self.deaths
+        most = MOST_DEATHS * (workers + self.bugs + pauses) + self.crashes - self.deaths
         require(self.deaths <= most, "poison is found", self.deaths)
 
     def _check_end(self, task, status, reason, at, rows):

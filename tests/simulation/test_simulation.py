@@ -8,6 +8,7 @@ from kafka_retry.core import holders, offsets
 from kafka_retry.core.breaker import Breaker
 from kafka_retry.core.control import Control
 from kafka_retry.operate import tasks
+from kafka_retry.worker.engine.source import Source
 from kafka_retry.worker.recovery.poison import PoisonDetector
 from tests.simulation.model import Violation
 from tests.simulation.world import simulate
@@ -43,6 +44,8 @@ SABOTAGE = {
     "pause holds": (Control, "is_paused", lambda *_: False),
     "acts once": (tasks, "_not_yet_copied", lambda _: bool),
     "breakers close": (Breaker, "close_if_idle", lambda *_: None),
+    "in order": (Source, "_is_ordered", lambda *_: False),
+    "in order: one at a time": (Source, "block_running", lambda *_: None),
     "poison is found": (PoisonDetector, "is_guilty", lambda *_: False),
 }
 

@@ -56,7 +56,9 @@ class Worker:
 
     def die_of_poison(self):
         self.world.group.crash(self)
-        self.clock.spawn(self.world.model.poison_struck, self.world.workers)
+        world = self.world
+        pauses = len(world.model.pauses) + len(world.topic.pauses if world.topic else ())
+        self.clock.spawn(world.model.poison_struck, world.workers, pauses)
 
     def _serve(self):
         engine, driver, is_idle = self.engine, self.driver, False

@@ -18,6 +18,7 @@ from confluent_kafka.admin import (
     AlterConfigOpType,
     ConfigEntry,
     ConfigResource,
+    NewTopic,
 )
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -187,6 +188,16 @@ class Deployment:
 
     def create_topics(self):
         topics.create_missing(self.admin, self.app.settings)
+
+    def make_topic(self, name, partitions=1, **config):
+        """One of the user's own."""
+        name, config = (
+            f"{self.namespace}-{name}",
+            {k.replace("_", "."): v for k, v in config.items()},
+        )
+        self.admin.create_topics([NewTopic(name, partitions, config=config)])[name].result()
+        until(lambda: len(self.admin.list_topics(name).topics[name].partitions) == partitions)
+        return name
 
     def produce(self, topic, *values, **options):
         errors = []

@@ -25,6 +25,9 @@ class Service:
     @app.retry("method", on=[transient, KeyError], retry_if=lambda ok: not ok, local_rule="1s")
     def method(self, pin: Sensitive[int], amount: Decimal = Provided()) -> bool: return pin > 0
 
+@app.consume("apply", topic=["orders"], on=OSError, on_death="continue")
+def apply(amount: Decimal) -> int: return 1
+
 @app.listen("death")
 def alert(report: Report) -> None: ...
 
@@ -41,6 +44,8 @@ async def main() -> None:
     Service().method.submit("1")  # type: ignore[arg-type]
     RetryApp("billing", timeout=5)  # type: ignore[arg-type]
     app.listen("birth")  # type: ignore[arg-type]
+    assert_type(apply(Decimal(1)), int)
+    app.consume("keyed", topic="t", unique=True)  # type: ignore[call-arg]
     charge.submit(1)  # type: ignore[call-arg]
     app.retry("typo", rul="1s")  # type: ignore[call-overload]
     with charge.batch() as batch:

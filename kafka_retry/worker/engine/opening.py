@@ -32,6 +32,8 @@ class Opening:
         self._source, self.sure_for, self._turns = source, sure_for, source.turns
         self.survey = Survey({}, {}, [], None)
         self._review_at = 0.0
+        # It exists at zero, so that an alert sees the first.
+        self._deleted = ERRORS.labels(source.settings.namespace, "records_deleted")
 
     def new_partition(self, name: Name, commit: Commit | None, now: float) -> SourcePartition:
         partition = SourcePartition(self._source, name)
@@ -78,7 +80,7 @@ class Opening:
                 offsets.skip_to(high if skips else low)
             if (deleted := low - offsets.position) > 0:
                 log.error("%s: up to %d records were deleted unread", partition, deleted)
-                ERRORS.labels(source.settings.namespace, "records_deleted").inc(deleted)
+                self._deleted.inc(deleted)
             offsets.skip_to(low)
             partition.has_commit = True
             partition.doubt_below = min(partition.doubt_below, high)

@@ -23,7 +23,7 @@ from kafka_retry.core.event import (
     Event,
     is_task,
 )
-from kafka_retry.core.holds import DEFERRED, OUR_FAULT
+from kafka_retry.core.holds import DEFERRED, OUR_FAULT, UNFIT
 from kafka_retry.core.leases import outcome_in
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers.handler import Handler
@@ -47,6 +47,7 @@ from kafka_retry.worker.recovery.poison import PoisonDetector
 _LARGEST_JOB = MAX_EVENT_BYTES + JOB_OVERHEAD  # a larger one might not fit its next topic
 _REGISTRY_PAUSE = 0.5
 _FAULT_PAUSE = 5.0
+_WORD_KEPT = 7 * 86400.0  # of a discard that frees a key, for a worker that has its handler
 
 
 @dataclass
@@ -112,6 +113,8 @@ class Router:
             self._follow_lease(job, task, now)
         elif kind == KEY_NOTE:
             self._pass_on_note(handler if has_key else None, job, now)
+        elif kind == DISCARDED and not handler and now < task["at"] + _WORD_KEPT:
+            self._outcomes.hold(None, job, UNFIT, now)
         elif kind == DISCARDED:
             self._pass_on_note(handler if handler and handler.is_ordered else None, job, now)
         elif self._control.has_markers and self._is_marked(task, has_key):

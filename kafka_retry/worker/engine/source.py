@@ -100,10 +100,15 @@ class Source(Reading[SourcePartition]):
         return min(limit - len(self.queue.records), _MOST_IN_LINES + limit - in_hand, by_size)
 
     def resume(self, now: float) -> list[SourcePartition]:
-        """A partition stays paused for as long as anything keeps its records from starting."""
-        if not self._paused or self.room <= 0:
+        """A partition stays paused for as long as anything keeps its records from starting.
+
+        Even with no room it is read up to its next record, whose age says when that will expire.
+        """
+        if not self._paused:
             return []
         shut = {p for p in self._paused if now >= p.sure_until or p.refused or self._has_all(p)}
+        if self.room <= 0:
+            shut |= {p for p in self._paused if p.head_appended_at is not None}
         self._paused -= shut
         resumed = super().resume(now)
         self._paused |= shut

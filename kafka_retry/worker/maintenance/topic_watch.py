@@ -31,12 +31,15 @@ class _View(NamedTuple):
     in_hand: int
     oldest_at: float
     trouble: str
+    needs_position: bool
 
     @classmethod
     def of(cls, partition: SourcePartition) -> Self:
         offsets, trouble = partition.offsets, partition.trouble or _FULL * bool(partition.refused)
         in_hand = len(offsets.taken) + len(offsets.unread)
-        return cls(offsets.end, in_hand, partition.oldest_appended_at(), trouble)
+        return cls(
+            offsets.end, in_hand, partition.oldest_appended_at(), trouble, bool(partition.trouble)
+        )
 
 
 _Views = dict[Source, dict[Name, _View]]
@@ -108,10 +111,10 @@ class TopicWatch:
         if self._waits or time.monotonic() >= self._list_at:
             self._subscribe(cluster)
         troubles: list[object] = [
-            [source.handler.name, "", None, why] for source, why in self._waits.items()
+            [source.handler.name, "", None, why, False] for source, why in self._waits.items()
         ]
         for source, its in views.items():
-            stopped = [[source.handler.name, *n, v.trouble] for n, v in its.items() if v.trouble]
+            stopped = [[source.handler.name, *n, *v[-2:]] for n, v in its.items() if v.trouble]
             count = len(stopped) + (source in self._waits)
             metrics.STOPPED_PARTITIONS.labels(*_labels(source)).set(count)
             troubles += stopped
@@ -127,7 +130,9 @@ class TopicWatch:
                 self._waits[source], self.subscriptions[source] = why, []
             else:
                 self._waits.pop(source, None)
-                self.subscriptions[source] = source.handler.choose(sizes, self._settings)
+                self.subscriptions[source] = source.handler.subscription.choose(
+                    sizes, self._settings
+                )
         self._ring()
         names = {name for each in self.subscriptions.values() for name in each if name in sizes}
         self._configs = topics.configs_of(cluster.admin, sorted(names))

@@ -25,6 +25,7 @@ import tools.jackson.databind.json.JsonMapper;
 public class Contender {
     @Value("${load.tasks}") int tasks;
     @Value("${load.failures}") int failures;
+    @Value("${load.one_in}") int oneIn;
     @Value("${load.sleep}") long sleepMillis;
     @Value("${load.real}") boolean real;
     private final DoubleBuffer stamps;
@@ -80,7 +81,7 @@ public class Contender {
             stamps.put(at + made, now.getEpochSecond() + now.getNano() * 1e-9);
         }
         stamps.put(at + 3, made + 1);
-        return made < failures && item < tasks;
+        return made < failures && item < tasks && item % oneIn == 0;
     }
 
     public static void main(String[] arguments) {

@@ -164,7 +164,7 @@ class Sender:
             return None
 
     def _use(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self.has_registry = settings, bool(settings.schema_registry)
         self.publisher = KafkaPublisher(settings)
         self.fallback = Fallback(settings, settings.outbox_url) if settings.outbox_url else None
 

@@ -78,9 +78,12 @@ class TopicHandler(Handler):
 
     @cached_property
     def takes_the_value_alone(self) -> bool:
-        """And by its name."""
-        is_by_name = not self.signature.unbind({self.value_name: None}, "")[0]
-        return is_by_name and not (self.record_names or self.payloads.wants_record)
+        """And can be given it by position."""
+        is_first = (
+            self.signature.positional[:1] == [self.value_name] and not self.signature.meddling
+        )
+        by_name = self.record_names or self._options.get("injected")
+        return is_first and not (by_name or self.payloads.wants_record)
 
     def _find_value(self) -> str:
         signature = self.signature

@@ -62,7 +62,7 @@ class HandlerMetrics:
     def __init__(self, namespace: str, handler: str) -> None:
         self._labels = namespace, handler
         self._attempts: dict[str, Counter] = {}
-        self.duration = DURATION.labels(*self._labels)
+        self._duration = DURATION.labels(*self._labels)
         self._lateness = LATENESS.labels(*self._labels)
         self._dead = DEAD_LETTERS.labels(*self._labels)
         NOT_SCHEDULED.labels(*self._labels)  # at zero, so that an alert sees the first
@@ -73,9 +73,10 @@ class HandlerMetrics:
             self._holds[cause] = HOLDS.labels(*self._labels, cause)
         self._holds[cause].inc()
 
-    def count_consumed(self, records: int) -> None:
-        """Those that succeeded at once."""
-        ATTEMPTS.labels(*self._labels, SUCCEEDED).inc(records)
+    def count_consumed(self, durations: list[float]) -> None:
+        """Of records that succeeded at once."""
+        self._counter(SUCCEEDED).inc(len(durations))
+        self._duration.observe_all(durations)
 
     def record(self, event: Event) -> None:
         if event["outcome"]:
@@ -84,9 +85,12 @@ class HandlerMetrics:
             self._dead.inc()
 
     def count_attempt(self, event: Event) -> None:
-        if (outcome := event["outcome"]) not in self._attempts:
-            self._attempts[outcome] = ATTEMPTS.labels(*self._labels, outcome)
-        self._attempts[outcome].inc()
+        self._counter(event["outcome"]).inc()
         if not event["actor"]:  # so a worker made it, on its one thread
-            self.duration.observe(event["duration"])
+            self._duration.observe(event["duration"])
             self._lateness.observe(event["lateness"])
+
+    def _counter(self, outcome: str) -> Counter:
+        if outcome not in self._attempts:
+            self._attempts[outcome] = ATTEMPTS.labels(*self._labels, outcome)
+        return self._attempts[outcome]

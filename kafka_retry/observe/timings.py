@@ -1,8 +1,9 @@
 """A histogram for one writing thread. prometheus-client's own takes two locks an observation."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from math import inf
 
 from prometheus_client import REGISTRY
 from prometheus_client.metrics_core import HistogramMetricFamily
@@ -19,6 +20,14 @@ class Series:
     def observe(self, seconds: float) -> None:
         self.counts[bisect_left(_BOUNDS, seconds)] += 1
         self.total += seconds
+
+    def observe_all(self, durations: list[float]) -> None:
+        in_order, below = sorted(durations), 0
+        for bucket, bound in enumerate((*_BOUNDS, inf)):
+            count = bisect_right(in_order, bound) - below
+            self.counts[bucket] += count
+            below += count
+        self.total += sum(durations)
 
 
 class Timings(Collector):

@@ -39,6 +39,11 @@ class Consuming:
             each.source in self._watch.subscriptions and each.is_settled for each in self._consumers
         )
 
+    @property
+    def is_stocked(self) -> bool:
+        queues = [each.source.queue for each in self._consumers]
+        return all(len(queue.records) > queue.quota.limit / 2 for queue in queues)
+
     def turn(self, now: float) -> bool:
         """True if any record came."""
         self._watch.offer(now)

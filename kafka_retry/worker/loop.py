@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 # The loop can wait on the consumer or on the executors, but not on both. So while attempts are
 # running it looks at each in turn, less often the longer nothing has happened.
 _SHORTEST_GLANCE, _LONGEST_GLANCE = 0.001, 0.02
+_STOCKED_GLANCE = 0.004  # with many records queued, whose threads ring before they run out
 _IDLE_WAIT = 0.1
 _LAST_WRITES = 2.0  # after the drain, so that what has finished is not repeated
 # Under the newer group protocol: three heartbeats, and longer than a dead member's session.
@@ -176,8 +177,6 @@ class Worker:
         consumer.steer(now)
         wait = max(engine.next_event(now) - now, 0.0)
         wants_backlog, any_came = self._backlog.fetch()
-        if self._consuming:
-            any_came |= self._consuming.turn(now)
         if engine.has_room() or tick - self._polled_at >= _POLL_INTERVAL:
             self._polled_at = tick
             # The consumer waits in whole milliseconds; `_pump` waits out the rest.
@@ -185,11 +184,14 @@ class Worker:
             idle_wait = floor(min(wait, _IDLE_WAIT) * 1000) / 1000 if is_idle else 0.0
             any_came |= consumer.fetch(idle_wait)
             wait = 0.0 if idle_wait else wait
-        if any_came:
+        any_task_came = any_came
+        if (self._consuming and self._consuming.turn(now)) or any_came:
             self._stirred_at, wait = tick, 0.0
         if consumer.rebalanced:
             self._maintenance.share_rates()
         glance = min(max((tick - self._stirred_at) / 20, _SHORTEST_GLANCE), _LONGEST_GLANCE)
+        if self._consuming and self._consuming.is_stocked and not any_task_came:
+            wait, glance = max(engine.next_event(now) - now, 0.0), max(glance, _STOCKED_GLANCE)
         self._pump(min(wait, glance))
         self._follower.check()
         engine.recover(now)
@@ -218,6 +220,9 @@ class Worker:
             self._stirred_at = time.monotonic()
         for entry in ended:
             engine.finish(*entry)
+        for source, jobs in self._done.take_consumed():
+            self._stirred_at = time.monotonic()
+            source.succeeded(jobs, time.time())
         engine.turns.step(time.time())
         if (tick := time.monotonic()) >= self._sweep_at:
             self._sweep_at = tick + _SWEEP_INTERVAL

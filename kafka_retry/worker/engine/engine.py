@@ -28,7 +28,7 @@ from kafka_retry.wire.records import Record
 from kafka_retry.worker.engine.asking import OrderRequests
 from kafka_retry.worker.engine.backlogs import Backlogs, Want
 from kafka_retry.worker.engine.intake import Intake
-from kafka_retry.worker.engine.job import LONGEST_QUEUE, Job, PastDeadline, Result
+from kafka_retry.worker.engine.job import CONSUMED, LONGEST_QUEUE, Job, PastDeadline, Result
 from kafka_retry.worker.engine.keys import KeyRequests
 from kafka_retry.worker.engine.leases import Leases
 from kafka_retry.worker.engine.outbound import Outbound
@@ -144,7 +144,13 @@ class Engine:
 
     def finish(self, queue: TaskQueue, job: Job, result: Result, now: float) -> None:
         """An executor is done with a job."""
-        (self.queues.remove_record if type(job) is RecordJob else self.queues.remove)(queue, job)
+        if type(job) is not RecordJob:
+            self.queues.remove(queue, job)
+        elif result is CONSUMED:
+            job.partition.source.succeeded([job], now)
+            return
+        else:
+            self.queues.remove_records(queue, 1, job.written_off)
         if job.written_off:
             log.warning("an attempt of task %s ended too late to count", job.event["task_id"])
         elif (

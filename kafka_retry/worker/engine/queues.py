@@ -12,7 +12,6 @@ from kafka_retry.core.holds import BROKEN, BUSY
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.settings import Settings
 from kafka_retry.worker.engine.job import Job
-from kafka_retry.worker.engine.partition import Partition
 from kafka_retry.worker.engine.queue import TaskQueue
 from kafka_retry.worker.engine.quota import Quota
 
@@ -102,18 +101,11 @@ class Queues:
             queue.records.extend(jobs)
             self.active[queue] = None
 
-    def remove_record(self, queue: TaskQueue, job: Job) -> None:
-        self.in_hand -= not job.written_off
-        queue.tasks -= 1
-        if not queue.tasks:
+    def remove_records(self, queue: TaskQueue, count: int, written_off: bool = False) -> None:
+        self.in_hand -= 0 if written_off else count
+        queue.tasks -= count
+        if count and not queue.tasks:
             del self.active[queue]
-
-    def withdraw_records(self, queue: TaskQueue, partition: Partition) -> None:
-        if count := queue.withdraw_records(partition):
-            self.in_hand -= count
-            queue.tasks -= count
-            if not queue.tasks:
-                del self.active[queue]
 
     def stop_awaiting(self, queue: TaskQueue, job: Job) -> bool:
         """Take out a job whose key request is answered. False if it has been withdrawn since."""
@@ -123,7 +115,7 @@ class Queues:
         return is_there
 
     def remove(self, queue: TaskQueue, job: Job) -> None:
-        self.remove_record(queue, job)
+        self.remove_records(queue, 1, job.written_off)
         (quota := queue.quota).tasks -= 1
         quota.bytes -= job.size
         if self.full and not quota.is_full:

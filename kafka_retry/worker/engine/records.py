@@ -54,14 +54,13 @@ class SourcePartition(Partition):
 class RecordJob(Job):
     """Most succeed at once, so it works out nothing until that is asked for."""
 
+    __slots__ = ("__dict__", "behind", "duration", "is_in_line", "record")
     partition: SourcePartition
 
     afterwards = settles_too = turn = None
     cleared = expired = leased = may_have_run = written_off = False
     deadline = inf
 
-    behind: "RecordJob | None" = None  # the next with its key
-    is_in_line = True
     is_being_stored = False
     blocking: "Blocker | None" = None  # of its key, by this very record
 
@@ -69,7 +68,9 @@ class RecordJob(Job):
         self.partition, self.offset, self.record = partition, offset, record
         self.key, self.value = record.key(), record.value()
         self.size = len(self.value or b"") + len(self.key or b"")
-        self.queued_at = self.started_at = 0.0
+        self.behind: RecordJob | None = None  # the next with its key
+        self.is_in_line = True
+        self.queued_at = self.started_at = self.duration = 0.0
         self.unacknowledged = 0
 
     @cached_property

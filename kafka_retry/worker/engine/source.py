@@ -5,6 +5,7 @@ queue, unless its key may be blocked, which only the key table can tell.
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import groupby
 from math import inf
 from typing import Any
 
@@ -50,7 +51,6 @@ class Source(Reading[SourcePartition]):
         self.id = source_id(settings.namespace, self.group)
         self.queue = turns.queues.find(handler, "")
         self.opening = Opening(self, sure_for)
-        self._consumed = 0  # since the metrics were last told
 
     def assign(self, commits: Mapping[Name, Commit | None], now: float) -> list[SourcePartition]:
         self.lose([p for p in self.partitions.values() if p.name in commits])
@@ -119,27 +119,30 @@ class Source(Reading[SourcePartition]):
             self.decline(records)
             return
         partitions, is_ordered, firsts = self.partitions, self.handler.is_ordered, []
-        for record in records:
-            partition = partitions.get((record.topic(), record.partition()))
-            if not partition or partition.resume_at is not None:
+        for name, its_records in groupby(records, _name_of):
+            if not (partition := partitions.get(name)) or partition.resume_at is not None:
                 continue
-            offsets, offset = partition.offsets, record.offset()
-            if offset > partition.last_wanted or partition.refused:
-                offsets.skip_to(offset)
-                self.decline([record])
-            elif offsets.wants(offset):
+            offsets, lines, blocked = partition.offsets, partition.lines, partition.blocked
+            last_wanted = -1 if partition.refused else partition.last_wanted
+            for record in its_records:
+                if (offset := record.offset()) > last_wanted:
+                    offsets.skip_to(offset)
+                    self.decline([record])
+                    break
+                if not offsets.wants(offset):
+                    continue
                 job = offsets.taken[offset] = RecordJob(partition, offset, record)
                 partition.bytes += job.size
-                if not is_ordered or (key := job.key) is None:
+                if (key := job.key) is None or not is_ordered:
                     firsts.append(job)
                     continue
-                if last := partition.lines.get(key):
-                    last.behind = job
-                elif partition.blocked and key_id(partition.id, key) in partition.blocked:
+                if key in lines:
+                    lines[key].behind = job
+                elif blocked and key_id(partition.id, key) in blocked:
                     self.turns.requests.ask(Blocking(job, now))
                 else:
                     firsts.append(job)
-                partition.lines[key] = job
+                lines[key] = job
         self._queue(firsts, now)
 
     def start(self, job: RecordJob, now: float) -> None:
@@ -150,18 +153,29 @@ class Source(Reading[SourcePartition]):
         else:
             self._put_back(partition)
 
+    def succeeded(self, jobs: list[RecordJob], now: float) -> None:
+        """Records whose first attempt has, and which so make no task."""
+        queue, durations = self.queue, []
+        for job in jobs:
+            if job.blocking or job.written_off:  # it has become a task meanwhile
+                self.queues.remove_records(queue, 1, job.written_off)
+                if not job.written_off:
+                    self.ended(job, CONSUMED, now)
+                continue
+            durations.append(job.duration)
+            del job.partition.offsets.taken[job.offset]
+            self.leave_line(job, now)
+        self.queues.remove_records(queue, len(durations))
+        self.turns.outcomes.attempts += len(durations)
+        self.handler.metrics.count_consumed(durations)
+        for duration in durations if queue.breaker else ():
+            self.queues.record_success(queue, duration, now)
+
     def ended(self, job: RecordJob, result: Result | None, now: float) -> None:
-        """Its attempt. With no result, it will run again."""
+        """Its attempt, in any other way. With no result, it will run again."""
         partition = job.partition
         if job.blocking:
             job.blocking.ended(result, now)
-        elif result is CONSUMED:
-            self._consumed += 1
-            self.handler.metrics.duration.observe(now - job.started_at)
-            if self.queue.breaker:
-                self.queues.record_success(self.queue, now - job.started_at, now)
-            partition.offsets.settle(job.offset)
-            self.leave_line(job, now)
         elif isinstance(result, Deferred):
             job.started_at = 0.0
             self._put_back(partition, now + _DEFERRED_PAUSE)
@@ -193,10 +207,6 @@ class Source(Reading[SourcePartition]):
         return task
 
     def sweep(self, now: float) -> None:
-        if self._consumed:
-            self.handler.metrics.count_consumed(self._consumed)
-            self.turns.outcomes.attempts += self._consumed
-            self._consumed = 0
         if not self.queue.quota.limit and self.queue.records:  # it is paused
             self.stop()
         self.opening.look(now)
@@ -248,7 +258,7 @@ class Source(Reading[SourcePartition]):
 
     def _put_back(self, partition: SourcePartition, until: float = -inf) -> None:
         """Leave in Kafka all that has not started, to be read again."""
-        self.queues.withdraw_records(self.queue, partition)
+        self.queues.remove_records(self.queue, self.queue.withdraw_records(partition))
         jobs: Any = list(partition.offsets.taken.values())
         waiting = [j for j in jobs if j.is_in_line and not (j.started_at or j.is_being_stored)]
         self.release(waiting)
@@ -262,3 +272,7 @@ class Source(Reading[SourcePartition]):
         if partition.ownership is Ownership.OURS:
             self.pause(partition, until)
             partition.head_appended_at = waiting[0].appended_at if waiting else None
+
+
+def _name_of(record: Record) -> Name:
+    return record.topic(), record.partition()

@@ -1,6 +1,7 @@
 """One attempt in a worker, for a plain handler and for an `async` one."""
 
 from asyncio import CancelledError
+from collections.abc import Callable
 from typing import Any
 
 from kafka_retry.calling.lease import Lease
@@ -30,7 +31,7 @@ from kafka_retry.worker.engine.job import (
     Result,
 )
 from kafka_retry.worker.engine.records import RecordJob
-from kafka_retry.worker.execute.consumed import arguments_for_record, arguments_for_task
+from kafka_retry.worker.execute.consumed import arguments_for, arguments_for_task
 
 _NOT_ATTEMPTED = Unfit, Unreadable, NotAttempted
 
@@ -63,7 +64,7 @@ class _Retry(Frame):
             except ConfigError as error:
                 raise Unfit(str(error)) from None
 
-    def begin(self) -> None:
+    def continue_trace(self) -> None:
         self.open_span(self._job.event["extra"])
 
     def take_lease(self, sender: Sender, began: float | None = None) -> None:
@@ -76,12 +77,14 @@ class _Retry(Frame):
     def returned(self, result: Any) -> list[Failure]:
         if self._declared.retry_if and (failed := self._declared.failure_in(result)):
             return self.raised(failed)
-        self.close_span(None)
-        self.outcome = self._success()
-        return self.to_store()
-
-    def _success(self) -> Outcome:
-        return Outcome(SUCCEEDED, new_event_id(), host(), self._job.started_at)
+        if self._span:
+            self.close_span(None)
+        self.outcome = (
+            CONSUMED
+            if type(self) is _FirstRun
+            else Outcome(SUCCEEDED, new_event_id(), host(), self._job.started_at)
+        )
+        return self.to_store() if self._kept else []
 
     def raised(self, error: BaseException) -> list[Failure]:
         handler, job = self._declared, self._job
@@ -115,15 +118,17 @@ class _FirstRun(_Retry):
     number = 1
     token = None
 
-    def __init__(self, job: RecordJob, sender: Sender) -> None:
+    def __init__(self, handler: TopicHandler, job: RecordJob, sender: Sender) -> None:
         partition = job.partition
         if job.started_at > partition.sure_until:
             raise Deferred
-        self._job, self._declared = job, (handler := partition.source.handler)
-        self.is_retry = job.may_have_run or job.offset < partition.doubt_below
-        self.unfit = None
+        self._job, self._declared, self.unfit = job, handler, None
+        self.is_retry = job.offset < partition.doubt_below or job.may_have_run
         self._prepare()
-        self.args, self.kwargs = arguments_for_record(handler, job, sender)
+        if handler.takes_the_value_alone and not sender.has_registry:
+            self.args, self.kwargs = (handler.payloads.read(job.value),), {}
+        else:
+            self.args, self.kwargs = arguments_for(handler, job.kafka_record, sender.settings)
 
     @property
     def task_id(self) -> str:  # type: ignore[override]
@@ -137,12 +142,11 @@ class _FirstRun(_Retry):
     def key(self) -> str | None:
         return record_key(self._job.key) or None
 
-    def begin(self) -> None:
-        if tracing.is_on():
-            self.open_span(trace_in(self._job.kafka_record.header))
+    def continue_trace(self) -> None:
+        self.open_span(trace_in(self._job.kafka_record.header))
 
-    def _success(self) -> Outcome:
-        return CONSUMED
+
+_FRAMES: dict[type[Job], Callable[[Any, Any, Sender], _Retry]] = {Job: _Retry, RecordJob: _FirstRun}
 
 
 def running_task() -> tuple[Event, str | None]:
@@ -154,13 +158,14 @@ def running_task() -> tuple[Event, str | None]:
 
 def attempt(handler: Handler, job: Job, sender: Sender) -> Result:
     try:
-        it = _FirstRun(job, sender) if type(job) is RecordJob else _Retry(handler, job, sender)
+        it = _FRAMES[type(job)](handler, job, sender)
         if handler.late_result:
             it.take_lease(sender)
     except _NOT_ATTEMPTED as why_not:
         return why_not
     try:
-        it.begin()
+        if tracing.is_on():
+            it.continue_trace()
         with it:
             result = run(handler, it, it.args, it.kwargs, handler.extensions.hooks)
         inner = it.returned(result)
@@ -173,7 +178,7 @@ def attempt(handler: Handler, job: Job, sender: Sender) -> Result:
 
 async def attempt_async(handler: Handler, job: Job, sender: Sender) -> Result:
     try:
-        it = _FirstRun(job, sender) if type(job) is RecordJob else _Retry(handler, job, sender)
+        it = _FRAMES[type(job)](handler, job, sender)
         if handler.late_result:
             await off_loop(it.take_lease, sender)
     except _NOT_ATTEMPTED as why_not:
@@ -181,7 +186,8 @@ async def attempt_async(handler: Handler, job: Job, sender: Sender) -> Result:
     except CancelledError:
         return Deferred()
     try:
-        it.begin()
+        if tracing.is_on():
+            it.continue_trace()
         with it:
             result = await run_async(handler, it, it.args, it.kwargs, handler.extensions.hooks)
         inner = it.returned(result)

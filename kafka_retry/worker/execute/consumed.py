@@ -13,15 +13,6 @@ from kafka_retry.settings import Settings
 from kafka_retry.wire.codec import FRAMED, Undecodable, Unresolved
 from kafka_retry.wire.headers import framed
 from kafka_retry.worker.engine.job import Deferred
-from kafka_retry.worker.engine.records import RecordJob
-
-
-def arguments_for_record(
-    handler: TopicHandler, job: RecordJob, sender: Sender
-) -> tuple[Args, Kwargs]:
-    if handler.takes_the_value_alone and not sender.settings.schema_registry:
-        return (), {handler.value_name: handler.payloads.read(job.value)}
-    return _arguments(handler, job.kafka_record, sender.settings)
 
 
 def arguments_for_task(handler: TopicHandler, task: Event, sender: Sender) -> tuple[Args, Kwargs]:
@@ -33,7 +24,7 @@ def arguments_for_task(handler: TopicHandler, task: Event, sender: Sender) -> tu
         record = None
     if not record:
         raise Unreadable("its task holds no record; write to its topic, or use hand_over")
-    return _arguments(handler, record, sender.settings)
+    return arguments_for(handler, record, sender.settings)
 
 
 def _as_json(record: KafkaRecord, settings: Settings) -> bytes | None:
@@ -50,7 +41,7 @@ def _as_json(record: KafkaRecord, settings: Settings) -> bytes | None:
         raise Unreadable(str(error)) from None
 
 
-def _arguments(
+def arguments_for(
     handler: TopicHandler, record: KafkaRecord, settings: Settings
 ) -> tuple[Args, Kwargs]:
     payloads = handler.payloads

@@ -2,10 +2,13 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator
 
 from kafka_retry.bell import Bell
-from kafka_retry.worker.engine.job import Job, Result
+from kafka_retry.worker.engine.job import CONSUMED, Job, Result
 from kafka_retry.worker.engine.queue import TaskQueue
+from kafka_retry.worker.engine.records import RecordJob
+from kafka_retry.worker.engine.source import Source
 
 STALL = 5.0  # after which the group may have given our partitions to another worker
 
@@ -13,13 +16,30 @@ STALL = 5.0  # after which the group may have given our partitions to another wo
 class Done:
     def __init__(self) -> None:
         self._ended: deque[tuple[TaskQueue, Job, Result, float]] = deque()
+        self._consumed: dict[Source, list[RecordJob]] = {}
         self._bell = Bell()
         self._sure_until = 0.0
 
-    def put(self, queue: TaskQueue, job: Job, result: Result) -> None:
+    def put(self, queue: TaskQueue, job: Job, result: Result) -> float:
+        """Returns the time."""
         queue.done(job)
-        self._ended.append((queue, job, result, time.time()))
-        self._bell.ring()
+        now = time.time()
+        if result is not CONSUMED or type(job) is not RecordJob:
+            self._ended.append((queue, job, result, now))
+            self._bell.ring()
+            return now
+        job.duration = now - job.started_at
+        self._consumed.setdefault(job.partition.source, []).append(job)
+        if job.behind or not queue.records:  # or else nothing waits for the loop to hear of it
+            self._bell.ring()
+        return now
+
+    def take_consumed(self) -> Iterator[tuple[Source, list[RecordJob]]]:
+        """Records that succeeded at once, which are many, and so are dealt with together."""
+        for source, jobs in list(self._consumed.items()):
+            if taken := jobs[:]:
+                del jobs[: len(taken)]
+                yield source, taken
 
     def start(self, queue: TaskQueue) -> Job | None:
         """The queue's next job. If the whole process has been frozen, its partition may have gone

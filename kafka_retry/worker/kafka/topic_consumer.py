@@ -51,6 +51,7 @@ class TopicConsumer(Member[SourcePartition]):
         is_worth_it = room > 0 and (
             room >= queue.quota.limit / 4 or len(queue.records) < queue.slots
         )
+        is_worth_it |= bool(self._engine.poison.awaiting)  # a commit's answer
         if not is_worth_it and tick < self._polled_at + _POLL_INTERVAL:
             return False
         self._polled_at, self.rebalanced = tick, False

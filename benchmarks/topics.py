@@ -20,7 +20,7 @@ _TEN_MS = {"sleep": 0.01, "real": True}
 
 
 class Consumer(Contender):
-    keys = 10_000
+    keys = 10_007  # a prime, so that it is not always the same keys that fail
 
     def connect(self):
         self.load.topic = self.live.make_topic("records", 6)

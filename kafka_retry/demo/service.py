@@ -3,7 +3,7 @@
 import os
 from decimal import Decimal
 
-from kafka_retry import GiveUp, RetryApp, current_attempt
+from kafka_retry import GiveUp, KafkaRecord, Provided, RetryApp, current_attempt
 
 app = RetryApp("shop")
 
@@ -21,3 +21,14 @@ def charge(order_id: int, amount: Decimal) -> str:
     if attempt.number <= _FAILURES.get(order_id, 99) and not repaired:
         raise ConnectionError("the gateway timed out")
     return f"charged {amount}"
+
+
+@app.consume("apply-order", topic="orders", on=ConnectionError, rule="2s")
+def apply_order(change: str, record: KafkaRecord = Provided()) -> None:
+    attempt = current_attempt()
+    assert attempt
+    fails = (record.key, change, attempt.number) == (b"2001", "created", 1)
+    fate = "failed, so its key waits" if fails else "is applied"
+    print(f"order {attempt.key}: {change} {fate}\n", end="", flush=True)
+    if fails:
+        raise ConnectionError("the warehouse timed out")

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
 from decimal import Decimal
 from importlib.util import find_spec
@@ -16,12 +16,17 @@ from rich.console import Console
 from kafka_retry.app import runtime_of
 from kafka_retry.core.errors import Unavailable, task_of
 from kafka_retry.core.event import DEAD, SUCCEEDED
+from kafka_retry.core.filters import Filter
 from kafka_retry.db import database, queries
 from kafka_retry.embedded import EmbeddedKafka
 from kafka_retry.embedded.broker import free_port
+from kafka_retry.kafka import clients, topics
+from kafka_retry.kafka.cluster import connect
 from kafka_retry.settings import Settings
+from kafka_retry.wire.records import Write
 
 _PATIENCE = 45.0
+_CHANGES = b"created", b"paid", b"cancelled"
 _COMMAND = sys.executable, "-m", "kafka_retry"
 
 console = Console(highlight=False, soft_wrap=True)
@@ -47,6 +52,8 @@ def _tour() -> None:
     from kafka_retry.demo.service import app, charge
 
     watcher = _Watcher(app.settings)
+    with clients.admin(app.settings) as admin:
+        topics.create_missing(admin, app.settings, plans=[topics.TopicPlan("orders", 1, {})])
     with _running("worker", "kafka_retry.demo.service:app", "--sink", "--log-level", "error"):
         console.rule("Five orders are charged, with the rule 1s,2s,5s", align="left")
         tasks = {}
@@ -70,7 +77,18 @@ def _tour() -> None:
         console.rule("The database has every task and attempt", align="left")
         _show("tasks", "list")
         _show("tasks", "show", tasks[1004])
+
+        console.rule("A topic is consumed: one key waits its turn, and others pass", align="left")
+        _produce_orders(app.settings)
+        watcher.wait_for("apply-order", len(_CHANGES))
     runtime_of(app).sender.close()
+
+
+def _produce_orders(settings: Settings) -> None:
+    with connect(settings) as cluster:
+        cluster.publish(
+            Write("orders", change, order) for change in _CHANGES for order in (b"2001", b"2002")
+        )
 
 
 @contextmanager
@@ -95,8 +113,19 @@ class _Watcher:
         database.migrate(self._engine)
 
     def follow(self, expected: dict[str, str]) -> None:
+        self._until(lambda: {task_id: self._look(task_id) for task_id in expected} == expected)
+
+    def wait_for(self, handler: str, successes: int) -> None:
+        def count() -> int:
+            with database.transaction(self._engine) as connection:
+                namespace = self._settings.namespace
+                return len(queries.list_tasks(connection, namespace, Filter(handler), SUCCEEDED))
+
+        self._until(lambda: count() == successes)
+
+    def _until(self, condition: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _PATIENCE
-        while {task_id: self._look(task_id) for task_id in expected} != expected:
+        while not condition():
             if time.monotonic() > deadline:
                 raise Unavailable("the demo's tasks did not finish in time")
             time.sleep(0.1)

@@ -107,6 +107,10 @@ def test_the_demo_shows_the_whole_story():
     shown = subprocess.check_output([*COMMAND, "demo"], text=True)
     for part in "waits in shop.retry.5s", "dead letter", "Replayed: 1", "attempt 5 succeeded":
         assert part in shown
+    applied = re.findall(r"order (200[12]): (\w+) is applied", shown)
+    assert applied == [
+        (order, step) for order in ("2002", "2001") for step in ("created", "paid", "cancelled")
+    ]
 
 
 def test_users_get_the_broker_as_a_fixture(tmp_path):

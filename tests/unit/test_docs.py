@@ -8,6 +8,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from kafka_retry import RetryApp
+from kafka_retry.handlers.consuming import ConsumeOptions
 from kafka_retry.handlers.options import Options
 from kafka_retry.settings import Settings
 from tests.support.deployment import ROOT
@@ -47,6 +48,7 @@ def test_every_setting_option_and_metric_is_described():
     for page, names in [
         ("settings.md", Settings.model_fields),
         ("handlers.md", Options.__annotations__),
+        ("consuming.md", ConsumeOptions.__annotations__.keys() - Options.__annotations__),
         ("workers.md", metrics),
     ]:
         assert [name for name in names if f"| `{name}` |" not in PAGES[page]] == []

@@ -103,7 +103,13 @@ class TaskQueue:
         return self._next_line(now) is not None
 
     def take(self, now: float) -> Job | None:
-        with self._lock:
+        """None too if another thread is at the queue, and so will see to it.
+
+        Waiting for that thread would start a convoy, in which each start costs a switch of threads.
+        """
+        if not self._lock.acquire(False):
+            return None
+        try:
             if (line := self._next_line(now)) is None:
                 return None
             job, self._took_a_task = line.popleft(), line is self.ready
@@ -112,6 +118,8 @@ class TaskQueue:
             if self.rate < inf:
                 on_time = now - self.opens_at < _RATE_SLACK
                 self._paced_from = self.opens_at if on_time else now
+        finally:
+            self._lock.release()
         if self._is_lane:
             self.quota.running.add(job)
         return job

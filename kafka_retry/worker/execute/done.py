@@ -20,19 +20,17 @@ class Done:
         self._bell = Bell()
         self._sure_until = 0.0
 
-    def put(self, queue: TaskQueue, job: Job, result: Result) -> float:
-        """Returns the time."""
+    def put(self, queue: TaskQueue, job: Job, result: Result) -> None:
         queue.done(job)
         now = time.time()
         if result is not CONSUMED or type(job) is not RecordJob:
             self._ended.append((queue, job, result, now))
             self._bell.ring()
-            return now
+            return
         job.duration = now - job.started_at
         self._consumed.setdefault(job.partition.source, []).append(job)
         if job.behind or not queue.records:  # or else nothing waits for the loop to hear of it
             self._bell.ring()
-        return now
 
     def take_consumed(self) -> Iterator[tuple[Source, list[RecordJob]]]:
         """Records that succeeded at once, which are many, and so are dealt with together."""

@@ -1,11 +1,9 @@
 """Runs plain handlers on threads."""
 
 import threading
-import time
 from collections import Counter
 from contextvars import Context
 from queue import Empty, SimpleQueue
-from weakref import WeakKeyDictionary
 
 from kafka_retry.calling.sender import Sender
 from kafka_retry.observe.logs import Throttled
@@ -14,8 +12,6 @@ from kafka_retry.worker.execute.attempt import attempt
 from kafka_retry.worker.execute.done import Done
 
 _IDLE_THREAD_LIFE = 60.0
-_QUICK, _QUICK_ENOUGH = 0.0001, 32
-_STUCK = 0.002
 
 
 class Threads:
@@ -30,13 +26,10 @@ class Threads:
         self._idle = 0
         self._draining: Counter[TaskQueue] = Counter()
         self._called: set[TaskQueue] = set()  # a thread is on its way to these
-        self._quick_at: WeakKeyDictionary[TaskQueue, float] = WeakKeyDictionary()
         self._log = Throttled()
 
     def wake(self, queue: TaskQueue) -> None:
         if queue in self._called or self._draining[queue] >= queue.slots:
-            return
-        if self._draining[queue] and time.time() < self._quick_at.get(queue, 0) + _STUCK:
             return
         with self._lock:
             if queue in self._called or self._draining[queue] >= queue.slots:
@@ -71,28 +64,19 @@ class Threads:
                 self._idle += 1
 
     def _drain(self, queue: TaskQueue) -> None:
-        """Attempts that never wait gain nothing from more threads, which only fight for the GIL.
-
-        If one of them does wait after all, the loop calls for another thread.
-        """
         start, put, handler, sender = self._done.start, self._done.put, queue.handler, self._sender
-        quick_ones = 0
         while job := start(queue):
-            is_alone = quick_ones >= _QUICK_ENOUGH
-            if not (is_alone or queue in self._called) and queue.can_start(job.started_at):
+            if (
+                queue not in self._called
+                and self._draining[queue] < queue.slots
+                and queue.can_start(job.started_at)
+            ):
                 self.wake(queue)
             try:
                 result = Context().run(attempt, handler, job, sender)
             except BaseException as error:  # in our own code; the slot must still come free
                 result = error
-            if put(queue, job, result) - job.started_at > _QUICK:
-                quick_ones = max(min(quick_ones, 2 * _QUICK_ENOUGH) - _QUICK_ENOUGH // 2, 0)
-            else:
-                quick_ones += 1
-            if is_alone and not quick_ones % 16:
-                self._quick_at[queue] = job.started_at
-                if self._draining[queue] > 1:
-                    return
+            put(queue, job, result)
 
     def _next_call(self) -> TaskQueue | None:
         while True:

@@ -8,6 +8,7 @@ import timeit
 from contextlib import nullcontext, suppress
 from functools import partial
 
+import psutil
 from confluent_kafka import Producer
 from fastavro import parse_schema, schemaless_writer
 
@@ -21,6 +22,7 @@ from kafka_retry.core.decide import bury
 from kafka_retry.core.event import new_task
 from kafka_retry.db import database
 from kafka_retry.embedded.broker import free_port
+from kafka_retry.keyring import new_key
 from kafka_retry.wire import schemas
 from kafka_retry.wire.ids import new_id
 from tests.support.databases import PostgreSQL
@@ -48,6 +50,16 @@ def storm_1s(kafka):
     yield from _storm(kafka, 1, {Ours: 200_000, TunedSpring: 200_000, Dramatiq: 6000, Celery: 2500})
     with Ours(kafka, Load(200_000, failures=2, others=1)) as ours:
         yield "with an idle second handler", {"attempts/s": measure.throughput(ours)}
+
+
+def encryption(kafka):
+    """Microseconds of a worker's CPU for an attempt in a storm, without keys and with them."""
+    for app, real in ("toy", False), ("real app", True):
+        for name, keys in ("clear", {}), ("encrypted", {"encryption_keys": new_key()}):
+            with Ours(kafka, Load(30_000, failures=2, real=real), **keys) as ours:
+                rate = measure.throughput(ours, processes=1)
+                cpu = sum(psutil.Process(ours.live.processes[0].pid).cpu_times()[:2])
+                yield f"{app}, {name}", {"attempts/s": rate, "µs of CPU": 1e6 * cpu / 90_000}
 
 
 def default_spring(kafka):
@@ -213,7 +225,7 @@ def features(kafka):
         def provided(item: int, payload: str, made: list = Provided()) -> None: ...
         def secret(item: int, payload: Sensitive[str]) -> None: ...
 
-        with Ours(kafka, Load(1), tiers="1s") as ours:
+        with Ours(kafka, Load(1), tiers="1s", encryption="off") as ours:
             app = ours.live.app
             app.provide(list, list)
             if "listener" in name:
@@ -335,6 +347,7 @@ def start_up(kafka):
 WORKLOADS = [
     storm_real,
     storm_1s,
+    encryption,
     default_spring,
     storm_10s,
     storm_with_sink,

@@ -12,6 +12,7 @@ settings:
 # KAFKA_RETRY_DATABASE_URL or KAFKA_RETRY_KAFKA__SASL_PASSWORD. Each part below can add its own,
 # which win, so that every role can have its own Kafka user.
 envSecrets: []
+encryptionSecret: "" # with the key `keys`. Pods follow a change of it with no restart.
 tlsSecret: "" # mounted at /etc/kafka-retry/tls
 
 # One worker Deployment for each namespace.

@@ -36,6 +36,8 @@ class Runtime:
     def check(self) -> None:
         for handler in self.handlers.values():
             handler.check()
+            if handler.has_secrets:
+                self.sender.check_secrets(handler.name)
         named = {hook.handler for hook in self.extensions.hooks}
         for name in named | {listener.handler for listener in self.extensions.listeners}:
             if name is not None and name not in self.handlers:
@@ -52,5 +54,6 @@ class Runtime:
         if not self.handlers:
             raise ConfigError(f"the app {settings.namespace} has no handlers")
         self.check()
+        _ = settings.keyring.ids  # which fetches them, or says why not
         check_database(settings, self.handlers.values())
         return partial(Worker, settings, self.handlers, once)

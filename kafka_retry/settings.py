@@ -27,6 +27,7 @@ from kafka_retry.core.durations import Duration, parse_duration
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.rules import parse_rule, parse_zone
 from kafka_retry.core.tiers import LAST_STRETCH, Topics
+from kafka_retry.keyring import Keyring, KeySource
 
 _PREFIX = "KAFKA_RETRY_"
 # Two variables that are read elsewhere, and those that Kubernetes sets for any Service whose name
@@ -106,6 +107,14 @@ def _http_url(url: str) -> str:
     return url
 
 
+def _keys(source: Any) -> Any:
+    is_list = isinstance(source, list | tuple) and all(isinstance(key, str) for key in source)
+    if not (is_list or isinstance(source, str | None) or callable(source)):
+        raise ValueError("give it text, a list of texts, or a function")
+    Keyring(source, False)
+    return source
+
+
 def _default(text: str) -> Any:
     """A default as a user would write it; validation gives it the field's type."""
     return text
@@ -166,7 +175,9 @@ class TargetSettings(BaseModel):
 class Settings(BaseModel):
     """docs/settings.md describes each of these."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", validate_default=True, hide_input_in_errors=True
+    )
 
     namespace: Annotated[str, AfterValidator(_name)]
     enabled: bool = True
@@ -212,6 +223,10 @@ class Settings(BaseModel):
     topic_config: Table = {}
     schema_registry: Table = {}
 
+    encryption_keys: Annotated[Any, AfterValidator(_keys)] = Field(default=None, repr=False)
+    encryption: Literal["on", "off"] = "on"
+    forget_within: Annotated[Seconds, Field(ge=4)] = _default("1d")
+    history_headers: Annotated[tuple[str, ...], BeforeValidator(_items)] = ()
     token: Annotated[str, Field(min_length=16)] | None = Field(default=None, repr=False)
     handlers: dict[str, TargetSettings] = Field(default={}, repr=False)
 
@@ -227,6 +242,23 @@ class Settings(BaseModel):
     @cached_property
     def registry_config(self) -> str:
         return json.dumps(self.schema_registry, sort_keys=True)
+
+    @cached_property
+    def keyring(self) -> Keyring:
+        return Keyring(self.encryption_keys, self.encryption == "on")
+
+    @property
+    def sweep_interval(self) -> float:
+        """A removal waits for a segment to age, for a write that closes it, and for the cleaner."""
+        return self.forget_within / 4
+
+    def check_may_store_secrets(self, whose: str) -> None:
+        if self.encryption == "on" and not self.encryption_keys:
+            raise ConfigError(
+                f"{whose} has a secret, which Kafka would keep in the clear: set encryption_keys "
+                f"({_PREFIX}ENCRYPTION_KEYS) to what `kafka-retry keys new` prints, or say "
+                'encryption = "off"'
+            )
 
     def group(self, name: str) -> str:
         """The id of a consumer group or a transaction."""
@@ -269,6 +301,10 @@ class SettingArguments(TypedDict, total=False):
     consumer: dict[str, Any] | None
     topic_config: dict[str, Any] | None
     schema_registry: dict[str, Any] | None
+    encryption_keys: KeySource | None
+    encryption: Literal["on", "off"] | None
+    forget_within: Duration | None
+    history_headers: str | Sequence[str] | None
     token: str | None
     handlers: dict[str, dict[str, Any]] | None
 

@@ -71,6 +71,8 @@ def spans(monkeypatch):
 def kafka():
     """As on a stock broker, topics would be auto-created if a client let them be."""
     properties = {"auto.create.topics.enable": "true"}
+    properties |= {"log.cleaner.backoff.ms": 500, "log.retention.check.interval.ms": 1000}
+    properties |= {"log.initial.task.delay.ms": 1000, "log.segment.delete.delay.ms": 0}
     for_share_groups = {"replication.factor": 1, "min.isr": 1, "num.partitions": 1}
     properties |= {f"share.coordinator.state.topic.{n}": v for n, v in for_share_groups.items()}
     with EmbeddedKafka(properties=properties) as cluster:

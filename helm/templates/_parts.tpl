@@ -30,6 +30,9 @@ env:
   - {name: KAFKA_RETRY_CONFIG, value: /etc/kafka-retry/config/kafka-retry.toml}
   - {name: KAFKA_RETRY_METRICS_HOST, value: 0.0.0.0}
   - {name: KAFKA_RETRY_METRICS_PORT, value: "9464"}
+  {{- if .root.Values.encryptionSecret }}
+  - {name: KAFKA_RETRY_ENCRYPTION_KEYS, value: "file:/etc/kafka-retry/encryption/keys"}
+  {{- end }}
   {{- range .env }}
   - {{ toJson . }}
   {{- end }}
@@ -47,6 +50,9 @@ securityContext:
 volumeMounts:
   - {name: config, mountPath: /etc/kafka-retry/config, readOnly: true}
   - {name: tmp, mountPath: /tmp}
+  {{- if .root.Values.encryptionSecret }}
+  - {name: encryption, mountPath: /etc/kafka-retry/encryption, readOnly: true}
+  {{- end }}
   {{- if .root.Values.tlsSecret }}
   - {name: tls, mountPath: /etc/kafka-retry/tls, readOnly: true}
   {{- end }}
@@ -73,6 +79,9 @@ securityContext:
 volumes:
   - {name: config, configMap: {name: {{ quote .config }}}}
   - {name: tmp, emptyDir: {}}
+  {{- with .root.Values.encryptionSecret }}
+  - {name: encryption, secret: {secretName: {{ quote . }}}}
+  {{- end }}
   {{- with .root.Values.tlsSecret }}
   - {name: tls, secret: {secretName: {{ quote . }}}}
   {{- end }}

@@ -13,12 +13,14 @@ from kafka_retry.core.event import (
     CALLER,
     DEAD,
     FAILED,
+    MASK,
     NOT_RETRYABLE,
     RETRYING,
     SUCCEEDED,
     UNKNOWN,
     Event,
 )
+from kafka_retry.core.keys import SECRET
 from kafka_retry.core.leases import Token
 from kafka_retry.handlers.arguments import Unstorable
 from kafka_retry.handlers.diagnostics import FailedResult, host
@@ -63,6 +65,8 @@ class Call(Frame):
         else:
             super().__init__(task_id or new_id(), handler.name, 1, False, "")
         self.enabled = handler.in_force.enabled
+        if handler.has_secrets and self.enabled and not handler.in_force.local_only:
+            sender.check_secrets(handler.name)  # now, and not first in an outage
         self._earlier: list[Event] = []  # attempts that were retried locally
         self._error: BaseException | None = None
         self._failure: Failure | None = None
@@ -114,6 +118,8 @@ class Call(Frame):
         self._error, self._failure = error, None
         try:
             self.close_span(error)
+            if self._declared.has_secrets:
+                self.met_a_secret(error)
             return self._plan_for(error) if self.enabled else None
         except Exception as ours:
             if not self._lease:  # which would bring the retry at its deadline
@@ -133,7 +139,9 @@ class Call(Frame):
         task = None if unheard or never_ran else self._task()
         if task is None:
             return None
-        outcome = handler.outcome_of(error, name, task, self._started_at)
+        if task["secrets"]:
+            self.met_a_secret(error)
+        outcome = handler.outcome_of(error, name, self._started_at, self.has_met_a_secret)
         final = decide(task | {"step": 0}, outcome, handler.in_force.policy, now)
         final["actor"] = CALLER
         if self._lease:
@@ -212,7 +220,10 @@ class Call(Frame):
             try:
                 self._sender.note_success(self.handler, key, self._began_at, began)
             except Unavailable as error:
-                log.error("open tasks of %s, key %r, were not closed: %s", self.handler, key, error)
+                shown = MASK if key.startswith(SECRET) else key
+                log.error(
+                    "open tasks of %s, key %r, were not closed: %s", self.handler, shown, error
+                )
 
     def _success(self) -> Outcome:
         return Outcome(SUCCEEDED, new_id(), host(), self._started_at)

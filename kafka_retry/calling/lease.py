@@ -19,7 +19,6 @@ from kafka_retry.core.leases import Token, lease_on, result_for
 from kafka_retry.handlers.diagnostics import describe, host
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.observe.logs import log
-from kafka_retry.wire.codec import encode
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import Write, history_write
 
@@ -28,14 +27,16 @@ def result_write(
     sender: Sender, token: Token, outcome: Outcome, dropped_because: str = ""
 ) -> Write:
     result = result_for(token, outcome, sender.clock.now(), dropped_because)
-    return Write(sender.settings.topics.leases, encode(result), partition=token.partition)
+    return Write(sender.settings.topics.leases, sender.encode(result), partition=token.partition)
 
 
 def reported(error: BaseException | str | None, handler: Handler | None = None) -> Outcome:
     """The outcome of an attempt that ran elsewhere. With its handler, `on` applies too."""
     outcome = Outcome(SUCCEEDED if error is None else FAILED, new_id(), "", 0)
     if isinstance(error, BaseException):
-        outcome.error_type, outcome.error_message, outcome.traceback = describe(error)
+        is_secret = bool(handler and handler.has_secrets)
+        described = describe(error, is_secret)
+        outcome.error_type, outcome.error_message, outcome.traceback, outcome.hidden = described
         outcome.name = GAVE_UP if isinstance(error, GiveUp) else FAILED
         outcome.retry_after = error.seconds if isinstance(error, RetryAfter) else None
         if handler:
@@ -65,10 +66,12 @@ class Lease:
         may_detour = actor == CALLER
         partitions = sender.partitions(topics.leases, began, may_detour)
         partition = crc32(task["task_id"].encode()) % partitions
-        value = encode(lease)
+        if lease["secrets"]:
+            sender.check_secrets(handler.name)
+        value = sender.encode(lease)
         record = Write(topics.leases, value, None, {}, partition)
         self._sender = sender
-        history = history_write(lease, value, topics)
+        history = history_write(lease, sender.settings, value)
         in_outbox = sender.deliver([record], [history], began, may_detour=may_detour)
         number = task["attempt"] + 1
         self.token = Token(task["task_id"], task["generation"], number, partition, in_outbox)

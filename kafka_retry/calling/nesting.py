@@ -12,7 +12,7 @@ from kafka_retry.core.decide import Outcome
 from kafka_retry.core.errors import GiveUp, NotScheduled, mark
 from kafka_retry.core.event import DEAD, Event
 from kafka_retry.handlers.attempt import Run
-from kafka_retry.handlers.diagnostics import led_to
+from kafka_retry.handlers.diagnostics import led_to, mark_as_secret
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.observe import tracing
 from kafka_retry.observe.logs import log
@@ -42,7 +42,7 @@ class Frame(Run):
     is popped once.
     """
 
-    __slots__ = ("_ended", "_inner_calls", "_kept", "_outer", "_span", "_token")
+    __slots__ = ("_ended", "_inner_calls", "_kept", "_outer", "_span", "_token", "has_met_a_secret")
 
     def __init__(self, task_id: str, handler: str, number: int, is_retry: bool, key: str) -> None:
         self.task_id, self.handler, self.number = task_id, handler, number
@@ -53,7 +53,7 @@ class Frame(Run):
     def _prepare(self) -> None:
         self._kept: list[Failure] = []
         self._inner_calls: dict[str, Iterator[int]] = {}
-        self._ended = self.preparing = self.failed_to_close = False
+        self._ended = self.has_met_a_secret = self.preparing = self.failed_to_close = False
         self._span: tracing.Span | None = None
 
     def inner_id(self, handler: str, arguments: str) -> str:
@@ -64,6 +64,13 @@ class Frame(Run):
         first = derived_id(self.task_id, handler, arguments)
         repeat = next(self._inner_calls.setdefault(first, count()))
         return derived_id(first, repeat) if repeat else first
+
+    def met_a_secret(self, error: BaseException) -> None:
+        """The calls around this one may put this error's text into errors of their own."""
+        mark_as_secret(error)
+        frame: object = self
+        while isinstance(frame, Frame):
+            frame.has_met_a_secret, frame = True, frame._outer
 
     def outermost(self) -> "Frame":
         return self._outer.outermost() if isinstance(self._outer, Frame) else self

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from kafka_retry.calling.fallback import Fallback, outbox_rows
 from kafka_retry.calling.live import LiveSettings
 from kafka_retry.core.clock import REAL, Clock
-from kafka_retry.core.errors import NotScheduled, Unavailable
+from kafka_retry.core.errors import ConfigError, NotScheduled, Unavailable
 from kafka_retry.core.event import CALLER, DEAD, SUCCEEDED, Event
 from kafka_retry.forks import PerProcess
 from kafka_retry.handlers.arguments import Unstorable
@@ -40,7 +40,7 @@ class Sender:
 
     def __init__(self, settings: Settings, handlers: Mapping[str, Handler]) -> None:
         self._handlers = handlers
-        self.clock = REAL
+        self.clock, self._is_attached = REAL, False
         self._stored_unique_at = 0.0
         self.live = LiveSettings(settings, handlers)
         self._use(settings)
@@ -53,13 +53,13 @@ class Sender:
     @contextmanager
     def attached(self, publisher: Publisher, clock: Clock) -> Iterator[None]:
         """Meanwhile it uses these, and live settings come only from whoever attached them."""
-        before = self.publisher, self.clock
-        self.publisher, self.clock = publisher, clock
+        before = self.publisher, self.clock, self._is_attached
+        self.publisher, self.clock, self._is_attached = publisher, clock, True
         try:
             with self.live.unfollowed():
                 yield
         finally:
-            self.publisher, self.clock = before
+            self.publisher, self.clock, self._is_attached = before
             self._stored_unique_at = 0.0
 
     def close(self) -> None:
@@ -117,7 +117,7 @@ class Sender:
 
     def cancel(self, handler: str, key: str, began: float | None = None) -> None:
         """Cancel the tasks with this key that are stored so far."""
-        marker = partial(put_cancel, self.settings.topics, handler, key, "", host())
+        marker = partial(put_cancel, self.settings, handler, key, "", host())
         # From the outbox it reaches Kafka late, so there it says itself how far it goes.
         self.deliver([marker()], [], began, in_outbox=[marker(self.clock.now())])
         self.clock.sleep(_TICK)
@@ -129,15 +129,23 @@ class Sender:
     def note_success(self, handler: str, key: str, since: float, began: float | None) -> None:
         """A direct call that began at `since` has done what older tasks with its key would do."""
         note = key_note(handler, key, SUCCEEDED, since, self.clock.now())
-        self.deliver([Write(self.settings.topics.inbox, encode(note), None, {})], [], began)
+        self.deliver([Write(self.settings.topics.inbox, self.encode(note), None, {})], [], began)
 
     def note(self, events: Sequence[Event]) -> None:
         """History alone, without waiting: the call has succeeded, and must not fail for this."""
         with suppress(Exception):
             self.publisher.publish_later(self.history(events))
 
+    def encode(self, event: Event) -> bytes:
+        return encode(event, self.settings.keyring)
+
+    def check_secrets(self, handler: str) -> None:
+        """For a handler or a task that has any. The testing helper stores nothing."""
+        if not self._is_attached:
+            self.settings.check_may_store_secrets(f"the handler {handler!r}")
+
     def history(self, events: Sequence[Event]) -> list[Write]:
-        return [history_write(event, encode(event), self.settings.topics) for event in events]
+        return [history_write(event, self.settings) for event in events]
 
     def is_switched_off(self, handler: str) -> bool:
         switch = self.live.control.overrides(handler).get("enabled", "on")
@@ -174,15 +182,17 @@ class Sender:
         awaited: list[Write] = []
         history: list[Write] = []
         for event in events:
+            if event["secrets"]:
+                self.check_secrets(event["handler"])
             event["actor"] = CALLER
-            task, record = writes_for(event, topics, now)
+            task, record = writes_for(event, self.settings, now)
             handler = self._handlers.get(event["handler"])
             is_unique = handler and handler.unique and event["key"]
             if event["kind"] == DEAD:  # which never reaches a worker
                 awaited += task, record
                 if is_unique:
                     note = key_note(event["handler"], event["key"], DEAD, now, now)
-                    awaited.append(Write(topics.inbox, encode(note)))
+                    awaited.append(Write(topics.inbox, self.encode(note)))
                 continue
             if is_unique and task.headers:
                 # So that a worker merges it at once, if another task is open.
@@ -194,7 +204,7 @@ class Sender:
 
 def why_not_stored(error: Exception) -> str:
     """For `NotScheduled`, which is all that a caller gets even when the fault is in our code."""
-    if isinstance(error, Unavailable | Unstorable):
+    if isinstance(error, Unavailable | Unstorable | ConfigError):
         return str(error)
     log.error("storing a task failed:\n%s", "".join(traceback.format_tb(error.__traceback__)))
     return f"storing it raised {type(error).__name__}"  # whose text may quote a secret

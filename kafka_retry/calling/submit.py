@@ -152,6 +152,8 @@ class Submitter(Generic[P, R_co]):
         sender, handler = self._sender, self._handler
         if not handler.in_force.enabled:
             raise sender.refusal(handler.name, "it is switched off")
+        if handler.has_secrets:
+            sender.check_secrets(handler.name)
         binding, key = handler.bind(*handler.arguments.capture(self._with_self(args), kwargs))
         try:
             stored = handler.arguments.dump(binding.values, binding.guessed)

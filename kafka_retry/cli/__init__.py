@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from kafka_retry.cli import config, dlt, health, local, run, serve, submit, tasks, topics
+from kafka_retry.cli import config, dlt, health, local, run, secrets, serve, submit, tasks, topics
 from kafka_retry.cli.options import Commands
 from kafka_retry.core.errors import ConfigError, Unavailable
 
@@ -18,6 +18,7 @@ cli.add(health.status)
 cli.add(health.doctor)
 cli.add(config.pause)
 cli.add(config.resume)
+cli.add(secrets.erase)
 cli.add(run.migrate)
 cli.add(local.broker)
 cli.add(local.demo)
@@ -25,6 +26,7 @@ cli.add_typer(tasks.cli, name="tasks")
 cli.add_typer(dlt.cli, name="dlt")
 cli.add_typer(config.cli, name="config")
 cli.add_typer(topics.cli, name="topics")
+cli.add_typer(secrets.cli, name="keys")
 
 
 def main() -> None:

@@ -60,6 +60,8 @@ def list_(target: Target, which: Which, topic: Topic = None, as_json: Json = Fal
     rows = [record | {"error": output.error_of(record) or record["reason"]} for record in newest]
     shown = f" (the newest {len(rows)} are shown)" if total > len(rows) else ""
     columns = "task_id", "handler", "key", "attempts", "died_at", "error"
+    if hidden := next(filter(None, (row.get("not_shown") for row in rows)), ""):
+        shown += f"\nNot shown: {hidden}"
     output.print_records(rows, columns, False, f"Dead letters: {total:,}{shown}")
 
 
@@ -69,22 +71,34 @@ def show(
     which: Which,
     one: Annotated[str | None, typer.Argument(parser=task_id_from, metavar="[TASK_ID]")] = None,
     topic: Topic = None,
+    reveal: Annotated[
+        bool, typer.Option("--reveal", help="Its error's hidden text too. This goes on record.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Show a dead letter in full: the first that matches, unless --limit says more."""
     from kafka_retry.cli import output
+    from kafka_retry.core.jsontext import dumps
     from kafka_retry.operate.dead_letters import as_record, dead_letters
+    from kafka_retry.operate.dead_letters import reveal as revealed
 
+    settings = target.settings()
     wanted = replace(
         which, task_id=[one] if one else which.task_id, limit=which.limit or 1
     ).filter()
-    if not (events := [dead.event for dead in dead_letters(target.settings(), wanted, topic)]):
+    if not (events := [dead.event for dead in dead_letters(settings, wanted, topic)]):
         raise Unavailable("no dead letter matches")
     for event in events:
+        record = as_record(event, settings.history_headers)
+        record = revealed(settings, event) if reveal and not topic else record
         if as_json:
-            output.print_json([as_record(event) | {"traceback": event["traceback"] or None}])
+            output.print_json([record | {"traceback": event["traceback"] or None}])
         else:
-            output.print_fields(as_record(event) | {"arguments": event["arguments"]})
+            arguments = record["arguments"]
+            output.print_fields(
+                record
+                | {"arguments": event["arguments"] if arguments is None else dumps(arguments)}
+            )
             output.console().print(output.text(f"\n{event['traceback']}"))
 
 

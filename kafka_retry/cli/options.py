@@ -61,6 +61,7 @@ class Which:
         list[str] | None, typer.Option(parser=task_id_from, metavar="ID", help="May be repeated.")
     ] = None
     error: Annotated[str | None, typer.Option(help="Part of the error's type or text.")] = None
+    text: Annotated[str | None, typer.Option(help="Whole words of the arguments.")] = None
     since: Annotated[str | None, typer.Option(help="As in 2h, 03:15 or 2027-01-31.")] = None
     until: Annotated[str | None, typer.Option(help="The same.")] = None
     limit: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None

@@ -39,7 +39,7 @@ def submit(
     def task_in(where: str, text: str, fields: dict[str, str | None]) -> Event:
         try:
             given = fields | {"arguments": parse_json(text)} if fields else parse_json(text)
-            return Submission.model_validate(given).event(time.time(), settings.timezone, {})
+            return Submission.model_validate(given).event(time.time(), settings, {})
         except ValidationError as invalid:
             raise ConfigError(where + explain(invalid)) from None
         except ConfigError as why:

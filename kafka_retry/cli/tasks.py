@@ -41,6 +41,7 @@ def list_(
     wanted = replace(which, limit=which.limit or 50).filter()
     with _history(target) as history:
         wanted = _with_aliases(target, history, wanted)
+        wanted = queries.with_secret_keys(history[0], target.settings(), wanted)
         if not (tasks := queries.list_tasks(*history, wanted, status)):
             _check_namespace(*history)
     rows = tasks if as_json else [_as_shown(task) for task in tasks]

@@ -95,6 +95,20 @@ def check(target: Target) -> None:
 
 
 @cli.add
+def apply(target: Target) -> None:
+    """Change the settings that `check` finds wrong, and no others."""
+    from kafka_retry.kafka import clients, topics
+
+    settings = target.settings()
+    with clients.admin(settings) as admin:
+        problems = [
+            p for p in topics.check(topics.read_configs(admin, settings), settings) if p.fix
+        ]
+        topics.apply(admin, problems)
+    typer.echo("\n".join(f"Mended {problem}" for problem in problems) or "Nothing to change.")
+
+
+@cli.add
 def claim(target: Target) -> None:
     """Hand the namespace to this group, and the next worker's database. Stop the old first."""
     from kafka_retry.core.control import DATABASE

@@ -1,6 +1,6 @@
 """What operators have ordered: live settings, pauses and markers. It mirrors the control topic."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any, Final, NamedTuple
 
@@ -27,10 +27,16 @@ SOURCE: Final = "source"  # (handler): its group and topics, if it consumes any
 STARTED: Final = "started"  # (group, topic, partition): it has had a commit
 STOPPED: Final = "stopped"  # (worker): what it cannot read, and why
 SEEK: Final = "seek"  # (group, topic, partition): the offset at which a stopped one is to go on
+ERASED: Final = "erased"  # (an id): tasks that must stay out of history, and until when
+SWEPT: Final = "swept"  # (): when quiet partitions were last written to, so that Kafka cleans them
 
-KEY_PARTS = dict.fromkeys((GROUP, DATABASE, HOLDING), 0) | dict.fromkeys((CONFIG, PAUSE, CANCEL), 2)
+KEY_PARTS = dict.fromkeys((GROUP, DATABASE, HOLDING, SWEPT), 0) | dict.fromkeys(
+    (CONFIG, PAUSE, CANCEL), 2
+)
 KEY_PARTS |= dict.fromkeys((CANCEL_TASK, SUPERSEDE, CHANGE, HANDLER, ALIAS, BREAKERS), 1)
-KEY_PARTS |= dict.fromkeys((SOURCE, STOPPED), 1) | dict.fromkeys((CANCEL_BEFORE, STARTED, SEEK), 3)
+KEY_PARTS |= dict.fromkeys((SOURCE, STOPPED, ERASED), 1) | dict.fromkeys(
+    (CANCEL_BEFORE, STARTED, SEEK), 3
+)
 CANCELS = CANCEL_TASK, CANCEL, CANCEL_BEFORE
 MARKERS = *CANCELS, SUPERSEDE
 
@@ -42,6 +48,7 @@ class Entry(NamedTuple):
     by: str
     at: float  # by the broker's clock
     before: float = inf  # by its writer's, for a cancel that stops short of its own time
+    box: bytes = b""  # a cancel's key, encrypted. The entry's own key then has only a token.
 
     @property
     def cutoff(self) -> float:
@@ -50,7 +57,8 @@ class Entry(NamedTuple):
 
 
 class Control:
-    def __init__(self) -> None:
+    def __init__(self, decrypt: Callable[[bytes, bytes], bytes | None] = lambda *_: None) -> None:
+        self._decrypt = decrypt
         self.has_markers = False
         self.fresh_at = inf  # all that was ordered by then is here
         self._kinds: dict[str, dict[Key, Entry]] = {}
@@ -59,10 +67,13 @@ class Control:
         self._names: dict[str, Key] = {}
 
     def apply(self, key: Key, entry: Entry | None) -> None:
+        known = entry or self.all(key[0]).get(key[1:])
         _set(self._kinds, key[0], key[1:], entry)
         if key[0] in (CANCEL, CANCEL_BEFORE):
+            opened = known and known.box and self._decrypt(known.box, CANCEL.encode())
+            text = opened.decode() if opened else key[2]
             # Whoever cancels may not know that this handler's keys are secrets.
-            for spelling in {key[2], key[2] and digest(key[2])}:
+            for spelling in {text, text and digest(text)}:
                 _set(self._cancels, (key[1], spelling), key, entry)
         elif key[0] == ALIAS:
             self._find_names()
@@ -124,6 +135,10 @@ class Control:
             for entry in list(self._cancels.get((name, key), {}).values())
         )
         return max(entries, key=lambda entry: entry.cutoff, default=None) if self._cancels else None
+
+    def cancelled_keys(self) -> list[tuple[str, str]]:
+        """Each with its handler, in each of its spellings."""
+        return list(self._cancels)
 
     def is_superseded(self, task: Event) -> bool:
         """Whether a later copy of this task carries it on."""

@@ -1,17 +1,19 @@
 """Every change in a task's state, as a pure function from one event to the next."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from kafka_retry.core.event import (
     DEAD,
     GAVE_UP,
+    HIDDEN_ERROR,
+    MASK,
     NOT_RETRYABLE,
     REPLAYED,
     RETRYING,
     RUN_NOW,
     SUCCEEDED,
     Event,
+    whole_error,
 )
 from kafka_retry.core.rules import Rule, parse_rule
 
@@ -39,9 +41,15 @@ class Outcome:
     error_message: str = ""
     traceback: str = ""
     retry_after: float | None = None
+    hidden: str = ""  # the error's text, if the message is a mask because it may quote a secret
 
-    def hide(self, hider: Callable[[str], str]) -> None:
-        self.error_message, self.traceback = hider(self.error_message), hider(self.traceback)
+    def hide(self) -> None:
+        if not self.hidden and (text := whole_error(self.error_message, self.traceback)):
+            self.hidden, self.error_message, self.traceback = text, MASK, ""
+
+    @property
+    def extra(self) -> dict[str, str]:
+        return {HIDDEN_ERROR: self.hidden} if self.hidden else {}
 
 
 def decide(task: Event, outcome: Outcome, policy: Policy, now: float) -> Event:
@@ -59,6 +67,9 @@ def decide(task: Event, outcome: Outcome, policy: Policy, now: float) -> Event:
 
     event["error_type"] = outcome.error_type
     event["error_message"] = outcome.error_message
+    if outcome.hidden or HIDDEN_ERROR in task["extra"]:
+        others = {name: text for name, text in task["extra"].items() if name != HIDDEN_ERROR}
+        event["extra"] = others | outcome.extra
     rule = parse_rule(task["rule"]) if task["rule"] else policy.rule
     step = task["step"]
     if outcome.name in _FINAL or step >= rule.retries:

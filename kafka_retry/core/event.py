@@ -1,6 +1,6 @@
 """The one record that the system passes around. schemas/event.avsc describes each field."""
 
-from typing import Final, TypedDict
+from typing import Any, Final, NamedTuple, NotRequired, TypedDict
 from zlib import crc32
 
 # Kinds: what became of the task.
@@ -18,6 +18,7 @@ REPUBLISHED: Final = "republished"  # a success, unless its consumer hands it ov
 MERGED: Final = "merged"  # into another task
 ABSORBED: Final = "absorbed"  # the same, as that other task's history shows it
 HELD: Final = "held"  # a note that no worker can run it yet
+REVEALED: Final = "revealed"  # a note that somebody has read its hidden error
 KEY_NOTE: Final = "key_note"  # not a task: how a direct call of a `unique` handler ended
 
 # Outcomes, with SUCCEEDED: how an attempt ended. An event that reports no attempt has none.
@@ -45,8 +46,13 @@ TYPES: Final = "arguments.types"
 OTHER_KEY: Final = "key.other"
 # In a repaired task's `extra`, until then: the key that it had.
 KEY_BEFORE_REPAIR: Final = "key.before_repair"
+# In a task's `extra`: whether `raw` is the value of its `record` argument, or that is null.
+RAW_IS_RECORD: Final = "raw.record"
 # In the `extra` of a consumed record's task: the id of its key's row, while it has a place there.
 ORDER: Final = "order.key"
+# In a task's `extra`: the text of an error that may quote a secret, and that its `raw` has one.
+HIDDEN_ERROR: Final = "error.hidden"
+RAW_IS_SECRET: Final = "raw.secret"
 # In a result's `extra`: its lease went to the outbox, and so may arrive after it.
 LEASE_IN_OUTBOX: Final = "lease.in_outbox"
 # In the `extra` of a `failed` event: an outcome other than that, and a delay in seconds.
@@ -61,6 +67,8 @@ _FOR_ITS_GENERATION = {MERGED: 3, DISCARDED: 2, DEAD: 1}
 TRACEBACK_START: Final = "Traceback (most recent call last):\n"
 LED_TO: Final = "\nThat led to:\n\n"
 
+MASK: Final = "**********"  # in the place of a secret
+
 MAX_NAME_LENGTH = 200
 MAX_KEY_LENGTH = 255
 MAX_MESSAGE_LENGTH = 2000
@@ -68,6 +76,14 @@ MAX_TRACEBACK_LENGTH = 8000
 MAX_TIME = 2.0**37  # in the year 6325: every database can store it
 MAX_EVENT_BYTES = 1_040_000  # just under Kafka's default limit
 MAX_ARGUMENT_BYTES = 900_000  # which leaves room for diagnostics
+
+
+class Sealed(NamedTuple):
+    """Of an event that was read encrypted."""
+
+    task_id: str
+    boxes: dict[str, bytes]  # by field
+    opened: dict[str, Any] | None  # the same as they were read; none without the key
 
 
 class Event(TypedDict):
@@ -102,6 +118,7 @@ class Event(TypedDict):
     reason: str
     actor: str
     extra: dict[str, str]
+    sealed: NotRequired[Sealed]
 
 
 def new_task(task_id: str, handler: str, key: str, arguments: str, now: float) -> Event:
@@ -144,13 +161,45 @@ def is_task(event: Event) -> bool:
     return event["kind"] not in (RESULT, KEY_NOTE, DISCARDED)
 
 
+def is_locked(event: Event) -> bool:
+    """Whether its payload is blank, for want of the key. It is written on as it was read."""
+    return "sealed" in event and event["sealed"].opened is None
+
+
+def without_payload(event: Event) -> Event:
+    """For a note about a task."""
+    note = event | {
+        "arguments": "",
+        "secrets": "",
+        "raw": b"",
+        "error_message": "",
+        "traceback": "",
+    }
+    note["extra"] = {name: text for name, text in event["extra"].items() if name == ORDER}
+    note.pop("sealed", None)
+    return note
+
+
+def hide_error(event: Event) -> None:
+    """For an error that was described by somebody who did not know of the task's secrets."""
+    if (
+        text := whole_error(event["error_message"], event["traceback"])
+    ) and HIDDEN_ERROR not in event["extra"]:
+        event["extra"] = event["extra"] | {HIDDEN_ERROR: text}
+        event["error_message"], event["traceback"] = MASK, ""
+
+
+def whole_error(message: str, traceback: str) -> str:
+    return f"{message[:MAX_MESSAGE_LENGTH]}\n{traceback[-MAX_TRACEBACK_LENGTH:]}".strip()
+
+
 def status_of(event: Event) -> str:
     return event["kind"] if event["kind"] in STATUSES else WAITING
 
 
 def version_of(event: Event) -> int:
     """A task is as its event with the highest version says. Success beats everything."""
-    if (kind := event["kind"]) in (ABSORBED, HELD):
+    if (kind := event["kind"]) in (ABSORBED, HELD, REVEALED):
         return -1
     return (
         _FOR_GOOD.get(kind, 0) << 61

@@ -1,5 +1,6 @@
 """Which tasks an operation is about, and times as people type them."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from uuid import UUID
 
 from kafka_retry.core.durations import parse_duration
 from kafka_retry.core.errors import ConfigError
-from kafka_retry.core.event import OTHER_KEY, Event
+from kafka_retry.core.event import OTHER_KEY, RAW_IS_SECRET, Event
 from kafka_retry.core.keys import spellings
 
 _UNIT_WORDS = re.compile(r"(?<=[0-9 ])(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r|(d)ay)s?\b")
@@ -36,6 +37,8 @@ class Filter:
     created_before: float | None = None
     cause: str | None = None  # exactly, as `cause_of` gives it
     aliases: tuple[str, ...] = ()  # the handler's other names
+    text: str | None = None  # whole words of the arguments, in any case
+    more_keys: frozenset[str] = frozenset()  # spellings of the key
 
     @cached_property
     def handlers(self) -> set[str]:
@@ -43,7 +46,7 @@ class Filter:
 
     @cached_property
     def keys(self) -> set[str]:
-        return set() if self.key is None else spellings(self.key)
+        return set() if self.key is None else spellings(self.key) | self.more_keys
 
     @cached_property
     def error_pattern(self) -> str:
@@ -54,6 +57,16 @@ class Filter:
         """
         words = (self.error or "").removesuffix("\N{HORIZONTAL ELLIPSIS}").split()
         return "\\s+".join("".join(map(_in_any_case, word)) for word in words)
+
+    @cached_property
+    def text_pattern(self) -> str:
+        """The same, for JSON with or without escapes. It must not find 42 in 142, which would
+        erase the wrong person."""
+        letters = "".join(map(_in_json, self.text or ""))
+        return f"(^|[^0-9A-Za-z]|\\\\[nrt]){letters}([^0-9A-Za-z]|$)"
+
+    def finds_text(self, *texts: str) -> bool:
+        return not self.text or any(re.search(self.text_pattern, each) for each in texts)
 
     def as_confirmed(self, as_of: float, dead_letters: int | None = None) -> Self:
         """Without what comes to match while a person reads the question.
@@ -76,6 +89,7 @@ class Filter:
             and (self.created_before is None or event["created_at"] <= self.created_before)
             and self.cause in (None, cause_of(event))
             and (not self.error or bool(re.search(self.error_pattern, _error_text(event))))
+            and (not self.text or self.finds_text(event["arguments"], _value_text(event)))
         )
 
 
@@ -117,6 +131,19 @@ def _in_any_case(letter: str) -> str:
     if len(forms) > 1:
         return f"({'|'.join(sorted(forms))})"
     return f"\\{letter}" if letter in punctuation else letter
+
+
+def _in_json(letter: str) -> str:
+    cases = {each for each in (letter, letter.lower(), letter.upper()) if len(each) == 1}
+    escapes = {json.dumps(each)[1:-1] for each in cases} - cases | (
+        {"\\/"} if letter == "/" else set()
+    )
+    forms = ["".join(map(_in_any_case, form)) for form in (letter, *sorted(escapes))]
+    return f"({'|'.join(forms)})" if escapes else forms[0]
+
+
+def _value_text(event: Event) -> str:
+    return "" if RAW_IS_SECRET in event["extra"] else event["raw"].decode(errors="replace")
 
 
 def _error_text(event: Event) -> str:

@@ -4,12 +4,13 @@ from hashlib import sha256
 
 from kafka_retry.core.event import MAX_KEY_LENGTH, clip
 
+SECRET = "sha256:"  # how a secret key begins
 _SHOWN = MAX_KEY_LENGTH - 65  # the rest is for a separator and a digest
 
 
 def digest(text: str) -> str:
     """What stands for a secret key."""
-    return f"sha256:{_hex(text)}"
+    return f"{SECRET}{_hex(text)}"
 
 
 def stored_key(text: str) -> str:

@@ -7,6 +7,7 @@ from kafka_retry.core.decide import Outcome
 from kafka_retry.core.event import (
     FAILED,
     GAVE_UP,
+    HIDDEN_ERROR,
     LEASE_IN_OUTBOX,
     MAX_MESSAGE_LENGTH,
     MAX_NAME_LENGTH,
@@ -71,7 +72,7 @@ def result_for(token: Token, outcome: Outcome, now: float, dropped_because: str 
         dropped_because,
     )
     result["error_type"], result["error_message"] = outcome.error_type, outcome.error_message
-    result["traceback"], result["extra"] = outcome.traceback, token.extra
+    result["traceback"], result["extra"] = outcome.traceback, token.extra | outcome.extra
     result["due_at"] = 0.0 if outcome.retry_after is None else now + outcome.retry_after
     return result
 
@@ -93,4 +94,5 @@ def outcome_in(result: Event, lease: Event, event_id: str, ended_at: float) -> O
         result["error_message"][:MAX_MESSAGE_LENGTH],
         result["traceback"][:MAX_TRACEBACK_LENGTH],
         max(result["due_at"] - ended_at, 0) if result["due_at"] else None,
+        result["extra"].get(HIDDEN_ERROR, ""),
     )

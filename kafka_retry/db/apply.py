@@ -14,6 +14,7 @@ from kafka_retry.db.database import transaction
 from kafka_retry.db.rows import as_stored, attempt_rows, task_rows
 from kafka_retry.db.stats import stat_rows
 from kafka_retry.db.upsert import upsert
+from kafka_retry.keyring import Keyring
 from kafka_retry.observe.logs import log
 from kafka_retry.wire.codec import encode
 from kafka_retry.wire.ids import new_id
@@ -107,7 +108,9 @@ def _set_aside(engine: Engine, namespace: str, event: Event, why: Exception) -> 
         "refused_at": datetime.now(UTC),
         "error": as_stored(clip(str(why), MAX_MESSAGE_LENGTH)),
     }
-    for value in encode(event), None:  # its size may be what was refused
+    clear = event.copy()
+    clear.pop("sealed", None)
+    for value in encode(clear, Keyring(None, False)), None:  # its size may be what was refused
         with suppress(Unavailable), transaction(engine) as connection:
             connection.execute(insert(tables.refused).values(row | {"event": value}))
             return

@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, func, select
 
-from kafka_retry.core.control import CANCEL, CANCEL_BEFORE, CANCEL_TASK, Control
+from kafka_retry.core.control import CANCEL_TASK, Control
 from kafka_retry.core.event import DEAD, Event
 from kafka_retry.core.filters import Filter
 from kafka_retry.core.order import BLOCKED, STORED, partition_of
@@ -15,6 +15,7 @@ from kafka_retry.db.database import transaction
 from kafka_retry.db.order import Locked, locked
 from kafka_retry.db.rows import as_stored
 from kafka_retry.db.tables import blocked_keys, blocked_records, partitions
+from kafka_retry.keyring import Keyring
 from kafka_retry.wire.codec import decode
 
 _K, _R = blocked_keys.c, blocked_records.c
@@ -48,12 +49,12 @@ def oldest(connection: Connection, source: str, most: int) -> list[dict[str, Any
     ]
 
 
-def waiting(engine: Engine, source: str, wanted: Filter) -> Iterator[Event]:
+def waiting(engine: Engine, source: str, wanted: Filter, keyring: Keyring) -> Iterator[Event]:
     """The records that may match, other than those that Kafka carries."""
     where = [_R.task_id.in_(wanted.task_ids)] * bool(wanted.task_ids)
     where += [_K.key.in_(map(as_stored, wanted.keys))] * bool(wanted.keys)
     for part in _parts(engine, source, where):
-        yield from (decode(row.event) for row in part if not _is_carried(row))
+        yield from (decode(row.event, keyring) for row in part if not _is_carried(row))
 
 
 def drop_cancelled(
@@ -61,6 +62,7 @@ def drop_cancelled(
     source: str,
     handler: str,
     control: Control,
+    keyring: Keyring,
     now: float,
     on_record: Callable[[list[Event]], None],
 ) -> bool:
@@ -68,7 +70,9 @@ def drop_cancelled(
     is_complete = True
     for where in _concerned(control, handler):
         for part in _parts(engine, source, where):
-            marked = [(r, task) for r in part if control.canceller(task := decode(r.event))]
+            marked = [
+                (r, task) for r in part if control.canceller(task := decode(r.event, keyring))
+            ]
             free = [(row, task) for row, task in marked if row.lease_until <= now]
             is_complete &= len(free) == len(marked)
             if free:
@@ -80,8 +84,7 @@ def drop_cancelled(
 def _concerned(control: Control, handler: str) -> Iterator[list[Any]]:
     """Conditions that between them select every record that a marker may cancel."""
     names, ids = control.names(handler), [id for (id,) in control.all(CANCEL_TASK)]
-    markers = [*control.all(CANCEL), *control.all(CANCEL_BEFORE)]
-    keys = sorted({as_stored(key) for name, key, *_ in markers if name in names})
+    keys = sorted({as_stored(key) for name, key in control.cancelled_keys() if name in names})
     if "" in keys:
         yield []
         return

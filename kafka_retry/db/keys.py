@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Engine, delete, or_, select
 
 from kafka_retry.core.holders import CLOSED, Answer, Request, Row
 from kafka_retry.core.keys import with_digest
+from kafka_retry.db.blinding import Blind
 from kafka_retry.db.database import transaction
 from kafka_retry.db.rows import as_stored
 from kafka_retry.db.tables import claims, identity
@@ -17,9 +18,11 @@ Name = tuple[str, str]  # a handler, and a key as its column has it
 _COLUMNS = [claims.c[name] for name in Row._fields]
 
 
-def apply(engine: Engine, namespace: str, requests: Sequence[Request], now: float) -> list[Answer]:
+def apply(
+    engine: Engine, namespace: str, requests: Sequence[Request], now: float, blind: Blind = str
+) -> list[Answer]:
     """In one transaction, and in their order."""
-    names = [(request.names[0], _column(request.key)) for request in requests]
+    names = [(request.names[0], _column(blind(request.key))) for request in requests]
     with transaction(engine) as connection:
         # Missing rows are made first, and all are locked in one order. Locking a row that is not
         # there would lock a gap on MySQL, where two such transactions deadlock.

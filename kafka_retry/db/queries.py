@@ -10,9 +10,11 @@ from sqlalchemy import ColumnElement, Connection, and_, case, func, inspect, or_
 from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.core.event import HELD, STATUSES, WAITING
 from kafka_retry.core.filters import Filter
+from kafka_retry.db.blinding import spellings_in
 from kafka_retry.db.rows import as_stored
 from kafka_retry.db.tables import attempts_view as attempts
-from kafka_retry.db.tables import tasks
+from kafka_retry.db.tables import blinding, tasks
+from kafka_retry.settings import Settings
 
 Record = dict[str, Any]
 
@@ -69,12 +71,12 @@ def list_tasks(
     after: Cursor | None = None,
 ) -> list[Record]:
     """The most recently changed tasks that match. `status` may also be `held`."""
-    conditions = (
-        *_conditions(wanted),
+    where = (
+        *conditions(wanted),
         *_older_than(after),
         *[_held_because.is_not(None)] * (status == HELD),
     )
-    query = select(*_TASK, _held_because).where(tasks.c.namespace == namespace, *conditions)
+    query = select(*_TASK, _held_because).where(tasks.c.namespace == namespace, *where)
     query = query.order_by(tasks.c.updated_at.desc(), tasks.c.task_id.desc()).limit(wanted.limit)
     # One status at a time, since the index is in time order within each.
     found = [
@@ -94,11 +96,13 @@ def search(
 ) -> tuple[list[Record], Cursor | None]:
     """A page that takes bounded time, and where the next begins if there may be one.
 
-    No index finds a handler, lane or error, so those look only at so many tasks at a time.
+    No index finds a handler, lane, error or text, so those look only at so many tasks at a time.
     """
     floor, is_indexed = None, wanted.key or wanted.task_ids
-    if (wanted.handler or wanted.lane or wanted.error or status == HELD) and not is_indexed:
-        window = *_conditions(Filter(since=wanted.since, until=wanted.until)), *_older_than(after)
+    if (
+        wanted.handler or wanted.lane or wanted.error or wanted.text or status == HELD
+    ) and not is_indexed:
+        window = *conditions(Filter(since=wanted.since, until=wanted.until)), *_older_than(after)
         newest = select(tasks.c.updated_at).where(tasks.c.namespace == namespace, *window)
         edge = newest.order_by(tasks.c.updated_at.desc()).offset(_SEARCHED).limit(1)
         edges = (connection.scalar(edge.where(tasks.c.status == s)) for s in _statuses(status))
@@ -110,12 +114,19 @@ def search(
     return found, Cursor(floor, "") if floor else None
 
 
+def with_secret_keys(connection: Connection, settings: Settings, wanted: Filter) -> Filter:
+    """The filter, for its key as this database has it too."""
+    if wanted.key is None or not inspect(connection).has_table(blinding.name):
+        return wanted
+    return replace(wanted, more_keys=frozenset(spellings_in(connection, settings, wanted.keys)))
+
+
 def namespaces(connection: Connection) -> list[str]:
     return list(connection.scalars(select(tasks.c.namespace).distinct()))
 
 
 def has_tasks(connection: Connection, namespace: str, wanted: Filter) -> bool:
-    query = select(tasks.c.task_id).where(tasks.c.namespace == namespace, *_conditions(wanted))
+    query = select(tasks.c.task_id).where(tasks.c.namespace == namespace, *conditions(wanted))
     return connection.scalar(query.limit(1)) is not None
 
 
@@ -129,7 +140,7 @@ def _older_than(after: Cursor | None) -> Iterator[ColumnElement[bool]]:
         yield or_(tasks.c.updated_at < after.updated_at, tasks.c.task_id < after.task_id)
 
 
-def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
+def conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
     if wanted.handler is not None:
         yield tasks.c.handler.in_(map(as_stored, wanted.handlers))
     if wanted.key is not None:
@@ -144,6 +155,8 @@ def _conditions(wanted: Filter) -> Iterator[ColumnElement[bool]]:
         )
         whole = kind.concat(": ").concat(text).concat(" ").concat(reason)
         yield whole.regexp_match(as_stored(wanted.error_pattern))
+    if wanted.text:
+        yield tasks.c.arguments.regexp_match(as_stored(wanted.text_pattern))
     if wanted.since is not None:
         yield tasks.c.updated_at >= datetime.fromtimestamp(wanted.since, UTC)
     if wanted.until is not None:

@@ -9,13 +9,14 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from kafka_retry.core.errors import Unavailable
+from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.core.event import Event
 from kafka_retry.db.apply import apply_batch
 from kafka_retry.db.database import connect, migrate, transaction
+from kafka_retry.db.projection import Projection
 from kafka_retry.db.prune import prune_some
 from kafka_retry.db.stats import prune_stats
-from kafka_retry.kafka import clients, topics
+from kafka_retry.kafka import clients, cluster, control, topics
 from kafka_retry.kafka.history_gaps import Gaps
 from kafka_retry.kafka.registry import unframer
 from kafka_retry.observe.logs import Throttled, log
@@ -39,6 +40,7 @@ class Sink:
         self._settings = settings
         self._engine = connect(settings.database_url)
         self._unframe = unframer(settings)
+        self._projection = Projection(settings, self._engine)
         self._migrated = False
         self._stopping = threading.Event()
         self._finish_by = 0.0
@@ -57,14 +59,18 @@ class Sink:
 
     def run(self) -> None:
         settings = self._settings
-        with clients.admin(settings) as admin:
-            topics.create_missing(admin, settings, needed=settings.topics.history)
+        _ = settings.keyring.ids  # which fetches them, or says why not
+        with cluster.connect(settings, "sinks") as kafka:
+            topics.create_missing(kafka.admin, settings, needed=settings.topics.history)
+            changes, offset = control.read_changes(kafka)
+        self._projection.hear(changes)
         tuning = {
             "enable.partition.eof": True,  # which carries the commit past transaction markers
             "topic.metadata.refresh.interval.ms": 10_000,
             "queued.min.messages": 20_000,
         }
         with (
+            closing(control.Follower(settings, "sinks", self._projection.hear, offset)),
             closing(clients.consumer(settings, "sinks", tuning)) as consumer,
             ThreadPoolExecutor(1, "kafka-retry-database") as writer,
         ):
@@ -132,9 +138,13 @@ class Sink:
         return events, again, ends
 
     def _decode(self, value: bytes | None) -> Event:
+        keyring = self._settings.keyring
         while True:
             try:
-                return decode(value, self._unframe)
+                event = decode(value, keyring, self._unframe)
+                if "sealed" in event and not keyring.has_keys:
+                    raise ConfigError("history is encrypted, so the sink needs encryption_keys")
+                return event
             except Unresolved as error:
                 if self._stopping.wait(_RETRY_PAUSE):
                     raise Unavailable(str(error)) from None
@@ -152,7 +162,9 @@ class Sink:
             try:
                 self.prepare()
                 prunes = bool(self._settings.history_retention)
-                refused = apply_batch(self._engine, namespace, events, again, prunes)
+                self._projection.catch_up()
+                new, repeated = self._projection.of(events), self._projection.of(again)
+                refused = apply_batch(self._engine, namespace, new, repeated, prunes)
                 break
             except Unavailable as error:
                 self._log.warning("history is delayed: %s", error)

@@ -195,3 +195,11 @@ blocked_records = Table(
     Index("kafka_retry_blocked_records_by_task", "task_id"),
     **TABLE_OPTIONS,
 )
+
+blinding = Table(
+    "kafka_retry_blinding",
+    metadata,
+    Column("namespace", name(100), primary_key=True),
+    Column("box", LONG_BYTES, nullable=False),
+    **TABLE_OPTIONS,
+)

@@ -84,11 +84,11 @@ class Arguments:
         except (Unstorable, NameError, ConfigError):
             return Stored("{}")
 
-    def restore(self, stored: Stored) -> Kwargs:
+    def restore(self, stored: Stored, is_encrypted: bool = False) -> Kwargs:
         try:
             values = self._read_noted(stored) if stored.types else self._schema.read(stored.whole())
         except Exception as error:  # users' validators can raise anything
-            why = why_unfit(error, stored.secrets)
+            why = why_unfit(error, stored.secrets or is_encrypted)
             raise Unfit(f"the arguments do not fit the handler: {why}") from None
         for name in self._dropped:
             values.pop(name, None)
@@ -228,10 +228,9 @@ def _only_where(whole: Any, shown: Any) -> Any:
 
 
 def why_unfit(error: Exception, secrets: object) -> str:
-    """Pydantic's own text quotes the value, and a validator's may."""
+    """Pydantic's own text quotes the value, a validator's may, and a mapping's key is in a path."""
     if isinstance(error, ValidationError):
         first = error.errors()[0]
-        return (
-            f"{'.'.join(map(str, first['loc'])) or 'JSON'}: {first['type' if secrets else 'msg']}"
-        )
+        path = ".".join(map(str, first["loc"][: 1 if secrets else None]))
+        return f"{path or 'JSON'}: {first['type' if secrets else 'msg']}"
     return type(error).__name__ if secrets else str(error).partition("\n")[0]

@@ -74,7 +74,9 @@ class TopicHandler(Handler):
 
     @cached_property
     def payloads(self) -> PayloadReader:
-        return PayloadReader(self.signature.stored_hint(self.value_name), self.extensions.codecs)
+        return PayloadReader(
+            self.signature.stored_hint(self.value_name), self.extensions.codecs, self._is_encrypted
+        )
 
     @cached_property
     def takes_the_value_alone(self) -> bool:

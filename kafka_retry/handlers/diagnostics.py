@@ -3,11 +3,13 @@
 import linecache
 import os
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import islice
 from traceback import walk_tb
 
 from kafka_retry.core.event import (
     LED_TO,
+    MASK,
     MAX_MESSAGE_LENGTH,
     MAX_NAME_LENGTH,
     MAX_TRACEBACK_LENGTH,
@@ -16,6 +18,7 @@ from kafka_retry.core.event import (
 )
 from kafka_retry.forks import PerProcess
 
+_SECRET = "_kafka_retry_secret"
 _MAX_RELATED = 5
 _MOST_REMEMBERED = 512
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -39,16 +42,26 @@ class FailedResult(Exception):
 FailedResult.__module__ = "kafka_retry"
 
 
-def describe(error: BaseException, hide: Callable[[str], str] = str) -> tuple[str, str, str]:
-    """The error's type, its message, and a traceback that includes what led to it.
+def mark_as_secret(error: BaseException) -> None:
+    vars(error)[_SECRET] = True  # through the instance's dict, since some classes are frozen
 
-    `hide` takes secrets out of messages, before they are clipped.
+
+def describe(error: BaseException, is_secret: bool = False) -> tuple[str, str, str, str]:
+    """The error's type, its message, a traceback that includes what led to it, and what is hidden.
+
+    An error can quote a secret in more ways than can be hunted for. So where there may be one,
+    every message is a mask, and their text is the last part.
     """
-    name, message, text = _describe_one(error, hide)
+    errors = [error]
     if error.__context__ or error.__cause__ or isinstance(error, BaseExceptionGroup):
-        for cause, _ in zip(_shown_causes(error), range(_MAX_RELATED), strict=False):
-            text = f"{_describe_one(cause, hide)[2]}{LED_TO}{text}"
-    return name, message, text[-MAX_TRACEBACK_LENGTH:]
+        errors += islice(_shown_causes(error), _MAX_RELATED)
+    parts, hidden = list(map(_describe_one, errors)), ""
+    if is_secret or any(_SECRET in vars(each) for each in errors):
+        causes = (f"\nFrom {name}: {message}" for name, message, _ in parts[1:])
+        hidden = f"{parts[0][1]}{''.join(causes)}"[:MAX_TRACEBACK_LENGTH]
+        parts = [(name, MASK if message else "", frames) for name, message, frames in parts]
+    text = LED_TO.join([f"{frames}{name}: {message}\n" for name, message, frames in parts[::-1]])
+    return *parts[0][:2], text[-MAX_TRACEBACK_LENGTH:], hidden
 
 
 def led_to(cause: BaseException, error: BaseException) -> bool:
@@ -77,7 +90,7 @@ def _shown_causes(error: BaseException) -> Iterator[BaseException]:
         yield (error := cause)
 
 
-def _describe_one(error: BaseException, hide: Callable[[str], str]) -> tuple[str, str, str]:
+def _describe_one(error: BaseException) -> tuple[str, str, str]:
     # By identity, since hashing a code object reads all of it.
     key: list[object] = [type(error)]
     link = error.__traceback__
@@ -90,10 +103,10 @@ def _describe_one(error: BaseException, hide: Callable[[str], str]) -> tuple[str
         known = _formatted[place] = _format(error)
     name, frames, _ = known
     try:
-        message = clip(hide(str(error)), MAX_MESSAGE_LENGTH)
+        message = clip(str(error), MAX_MESSAGE_LENGTH)
     except Exception:
         message = "(the error cannot be printed)"
-    return name, message, f"{frames}{name}: {message}\n"
+    return name, message, frames
 
 
 def _format(error: BaseException) -> tuple[str, str, object]:

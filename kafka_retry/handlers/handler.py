@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from kafka_retry.core.decide import Outcome
@@ -15,9 +14,12 @@ from kafka_retry.core.event import (
     NOT_RETRYABLE,
     OTHER_KEY,
     POSITIONS,
+    RAW_IS_RECORD,
+    RAW_IS_SECRET,
     SUCCEEDED,
     TYPES,
     Event,
+    hide_error,
     new_task,
 )
 from kafka_retry.core.keys import digest, spellings
@@ -28,7 +30,7 @@ from kafka_retry.handlers.diagnostics import FailedResult, describe, host
 from kafka_retry.handlers.extensions import Extensions
 from kafka_retry.handlers.in_force import resolve
 from kafka_retry.handlers.keys import key_text, text_at
-from kafka_retry.handlers.secrets import Stored
+from kafka_retry.handlers.secrets import Stored, mask_whole
 from kafka_retry.handlers.signature import Args, Binding, Kwargs, Signature
 from kafka_retry.handlers.transient import retry_after_of
 from kafka_retry.observe import tracing
@@ -87,7 +89,16 @@ class Handler:
         self.in_force = resolve(
             self._options, settings, overrides, self.is_async, self.success_kind
         )
+        self._is_encrypted = settings.keyring.encrypts
         self.metrics = HandlerMetrics(settings.namespace, self.name)
+
+    @property
+    def has_secrets(self) -> bool:
+        """By its hints, once those can be resolved."""
+        try:
+            return bool(self.arguments.secret_names)
+        except (ConfigError, NameError):
+            return False
 
     def declaration(self, settings: Settings) -> dict[str, list[str]]:
         """For operators to see: its settings without the live ones, each with its source."""
@@ -103,6 +114,8 @@ class Handler:
         }
         if isinstance(key := self._options.get("key"), str):
             declared["key"] = [key, "code"]
+        if self.has_secrets:
+            declared["secrets"] = [", ".join(self.arguments.secret_names), "code"]
         return {name: [str(value), "default"] for name, value in defaults.items()} | declared
 
     def check(self) -> None:
@@ -145,18 +158,18 @@ class Handler:
 
     def restore(self, task: Event) -> Kwargs:
         types = task["extra"].get(TYPES, "")
-        return self.arguments.restore(Stored(task["arguments"], task["secrets"], types))
+        return self.arguments.restore(
+            Stored(task["arguments"], task["secrets"], types), self._is_encrypted
+        )
 
     def complete(self, task: Event, is_new: bool = True) -> None:
         """Fill in what a sender without the signature could not know: secrets, key and lane."""
         if is_new and self.arguments.secret_names:
-            with suppress(
-                ValueError, AttributeError, TypeError, RecursionError
-            ):  # not an object: it will not fit
-                stored = Stored(task["arguments"], task["secrets"])
-                stored = stored.sealed(self.arguments.secret_names)
-                task["arguments"], task["secrets"] = stored.arguments, stored.secrets
-                task["error_message"] = stored.hider()(task["error_message"])
+            mask_whole(task, self.arguments.secret_names)
+        if is_new and (task["secrets"] or self.has_secrets):
+            hide_error(task)
+            if RAW_IS_RECORD in task["extra"] and self.consumes:
+                task["extra"] = task["extra"] | {RAW_IS_SECRET: ""}
         if self._has_key and OTHER_KEY not in task["extra"]:
             self._work_out_key(task)
         elif KEY_BEFORE_REPAIR in task["extra"]:
@@ -225,14 +238,11 @@ class Handler:
         return retry_after_of(error) if self._reads_answers else None
 
     def outcome_of(
-        self, error: BaseException, name: str, task: Event, started_at: float
+        self, error: BaseException, name: str, started_at: float, is_secret: bool
     ) -> Outcome:
-        hide: Callable[[str], str] = str
-        if task["secrets"]:
-            with suppress(ValueError):
-                hide = Stored(task["arguments"], task["secrets"]).hider()
-        delay = self.delay_after(error)
-        return Outcome(name, new_event_id(), host(), started_at, *describe(error, hide), delay)
+        kind, message, traceback, hidden = describe(error, is_secret)
+        id, delay = new_event_id(), self.delay_after(error)
+        return Outcome(name, id, host(), started_at, kind, message, traceback, delay, hidden)
 
     def report(self, event: Event) -> None:
         self.metrics.record(event)

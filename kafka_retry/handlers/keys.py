@@ -5,10 +5,11 @@ from datetime import UTC, datetime
 from enum import Enum
 from typing import Any
 
+from kafka_retry.core.event import MASK
 from kafka_retry.core.jsontext import loads
 from kafka_retry.core.keys import digest, stored_key
 from kafka_retry.handlers.options import follow
-from kafka_retry.handlers.secrets import MASK, SECRET_TYPES
+from kafka_retry.handlers.secrets import SECRET_TYPES
 from kafka_retry.handlers.values import fields_of
 
 

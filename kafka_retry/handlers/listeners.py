@@ -11,9 +11,11 @@ from queue import Full, Queue
 from typing import Literal, Self, get_args
 
 from kafka_retry.core.errors import ConfigError
-from kafka_retry.core.event import DEAD, NOT_RETRYABLE, SUCCEEDED, Event
+from kafka_retry.core.event import DEAD, MASK, NOT_RETRYABLE, SUCCEEDED, Event
+from kafka_retry.core.keys import SECRET
 from kafka_retry.forks import PerProcess
 from kafka_retry.observe.logs import Throttled, log
+from kafka_retry.wire.public import shown_arguments
 
 Happening = Literal["attempt", "success", "death", "unretried"]
 
@@ -50,8 +52,8 @@ class Report:
         return cls(
             event["task_id"] or None,
             event["handler"],
-            event["key"] or None,
-            event["arguments"],
+            MASK if event["key"].startswith(SECRET) else event["key"] or None,
+            shown_arguments(event),
             event["attempt"],
             event["outcome"] or None,
             event["duration"],

@@ -19,13 +19,13 @@ class Unreadable(Exception):
 
 
 class PayloadReader:
-    def __init__(self, hint: Any, codecs: Codecs) -> None:
+    def __init__(self, hint: Any, codecs: Codecs, is_encrypted: bool) -> None:
         kinds = _members(hint)
         self._allows_none = not kinds.isdisjoint((NoneType, Any, object))
         kinds.discard(NoneType)
         self.wants_record, self.wants_bytes = kinds == {KafkaRecord}, kinds == {bytes}
         schema = Schema.of_value(hint, codecs)
-        self.has_secrets = schema.has_secrets
+        self._is_private = schema.has_secrets or is_encrypted
         self._from_json: Callable[[bytes], Any] = bytes if kinds == {Body} else schema.reader
         self._read = self._from_json
         if self.wants_bytes or kinds == {str}:
@@ -43,7 +43,7 @@ class PayloadReader:
             if value.startswith(_BYTE_ORDER_MARK):
                 return self.read(value.removeprefix(_BYTE_ORDER_MARK), is_json)
             hint = "; if it is framed for a registry, set schema_registry" * (value[:1] == b"\0")
-            raise Unreadable(why_unfit(error, self.has_secrets) + hint) from None
+            raise Unreadable(why_unfit(error, self._is_private) + hint) from None
 
 
 def _members(hint: Any) -> set[Any]:

@@ -11,6 +11,7 @@ from kafka_retry.core.event import (
     FAILED,
     OTHER_KEY,
     OUTCOME,
+    RAW_IS_RECORD,
     RETRY_AFTER,
     Event,
     new_task,
@@ -23,8 +24,7 @@ from kafka_retry.wire.ids import derived_id, is_uuid
 MAX_RECORD_BYTES = 995_000
 # On a republished record: the lease that waits for it, or else where its task stands.
 TOKEN_HEADER, TASK_HEADER = "kafka_retry_token", "kafka_retry_task"
-# In an event's `extra`: whether `raw` is the value of its `record` argument, or that is null.
-RAW_IS_RECORD, TOO_LARGE = "raw.record", "too large"
+TOO_LARGE = "too large"  # for `RAW_IS_RECORD`
 
 
 @dataclass(frozen=True)
@@ -141,6 +141,7 @@ def task_for(name: str, record: KafkaRecord, failure: Outcome, now: float) -> Ev
         task["extra"][RETRY_AFTER] = str(failure.retry_after)
     task["error_type"], task["error_message"] = failure.error_type, failure.error_message
     task["traceback"] = failure.traceback
+    task["extra"] |= failure.extra
     match _json(record.header(TASK_HEADER)):
         case [str(id), str(handler), int(generation), int(attempt), int(step), float(deadline)] if (
             handler == name

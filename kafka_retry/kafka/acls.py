@@ -32,15 +32,19 @@ def least_acls(settings: Settings, role: str, consumed: Sequence[Subscription] =
         ],
         "worker": [
             ("Topic", [*work, t.dlt, t.control], "Read", ""),
-            ("Topic", [*fed, t.dlt, t.history, t.control], "Write", ""),
+            ("Topic", everything, "Write", ""),
             ("Topic", everything, "DescribeConfigs", "the check at start"),
             ("Topic", work if settings.trim else [], "Delete", "trimming"),
             ("Group", [group("workers")], "Read", ""),
         ],
-        "sink": [("Topic", [t.history], "Read", ""), ("Group", [group("sinks")], "Read", "")],
+        "sink": [
+            ("Topic", [t.history, t.control], "Read", ""),
+            ("Group", [group("sinks")], "Read", ""),
+        ],
         "operator": [
             ("Topic", [*work, t.dlt, t.control], "Read", ""),
             ("Topic", [t.inbox, t.replay, t.dlt, t.history, t.control], "Write", ""),
+            ("Topic", [t.history], "Read", "erase, and keys status"),
             ("Topic", everything, "DescribeConfigs", "doctor"),
             ("Group", [group(name) for name in ("workers", "sinks", "operators")], "Describe", ""),
             ("TransactionalId", [group("replay")], "Write", ""),

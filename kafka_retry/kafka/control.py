@@ -32,7 +32,7 @@ def read_changes(cluster: Cluster) -> tuple[list[Change], int]:
 
 
 def read_control(cluster: Cluster) -> Control:
-    control = Control()
+    control = Control(cluster.settings.keyring.decrypt)
     for change in read_changes(cluster)[0]:
         control.apply(*change)
     return control

@@ -9,6 +9,7 @@ from kafka_retry.core.errors import Unavailable
 from kafka_retry.core.event import Event
 from kafka_retry.kafka.cluster import Cluster, read_topic
 from kafka_retry.kafka.registry import unframer
+from kafka_retry.keyring import Keyring
 from kafka_retry.wire.codec import Undecodable, Unframe, Unresolved, decode
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import Record, Write, append_time, wrap_junk
@@ -24,12 +25,15 @@ class DeadLetter(NamedTuple):
 def read_dead_letters(cluster: Cluster) -> Iterator[DeadLetter]:
     """Those that were there when this began."""
     topic, unframe = cluster.settings.topics.dlt, unframer(cluster.settings)
+    keyring = cluster.settings.keyring
     for name, end in sorted(cluster.ends(cluster.partitions(topic)).items()):
         offsets = _living(cluster.read(name, 0, end))
         for record in cluster.read(name, min(offsets.values(), default=end), end):
             if offsets.get(key := record.key()) == record.offset():
                 tombstone = Write(topic, None, key, None, name[1])
-                yield DeadLetter(_event_in(record, unframe), tombstone, len(record.value() or b""))
+                yield DeadLetter(
+                    _event_in(record, keyring, unframe), tombstone, len(record.value() or b"")
+                )
 
 
 def uncancelled(cluster: Cluster, control: Control) -> Iterator[DeadLetter]:
@@ -57,9 +61,9 @@ def _living(records: Iterable[Record]) -> dict[bytes | None, int]:
     return offsets
 
 
-def _event_in(message: Record, unframe: Unframe | None) -> Event:
+def _event_in(message: Record, keyring: Keyring, unframe: Unframe | None) -> Event:
     try:
-        return decode(message.value(), unframe)
+        return decode(message.value(), keyring, unframe)
     except Unresolved as error:
         raise Unavailable(str(error)) from None
     except Undecodable as error:  # from a later version, which can still run it

@@ -2,11 +2,17 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    ResourceType,
+)
 from confluent_kafka.cimpl import NewTopic
 
 from kafka_retry.core.durations import format_duration
@@ -37,9 +43,11 @@ class Problem:
     topic: str
     text: str
     loses_tasks: bool = False  # in normal running, so workers refuse to start
+    fix: Mapping[str, object] = field(default_factory=dict)  # the settings that mend it
 
     def __str__(self) -> str:
-        return f"{self.topic}: {self.text}"
+        fix = " and ".join(f"{key}={value}" for key, value in self.fix.items())
+        return f"{self.topic}: {self.text}{'; set ' * bool(fix)}{fix}"
 
 
 def plan(settings: Settings) -> list[TopicPlan]:
@@ -53,6 +61,7 @@ def plan(settings: Settings) -> list[TopicPlan]:
             "message.timestamp.type": "LogAppendTime",
             "max.message.bytes": str(size * _KAFKA_DEFAULT_BYTES),
             "unclean.leader.election.enable": "false",
+            **_forgetting(settings, policy),
         }
         if policy == "compact":  # which ignores both, and some clusters refuse them
             del config["retention.ms"], config["retention.bytes"]
@@ -69,6 +78,12 @@ def plan(settings: Settings) -> list[TopicPlan]:
         topic(topics.history, "delete", _HISTORY_RETENTION, size=2),
         topic(topics.control, "compact", None),
     ]
+
+
+def _forgetting(settings: Settings, policy: str) -> dict[str, str]:
+    """Kafka deletes and compacts only segments that it has closed, by default after a week."""
+    keys = "segment.ms", *["max.compaction.lag.ms"] * (policy == "compact")
+    return dict.fromkeys(keys, str(round(settings.sweep_interval * 1000)))
 
 
 def create_missing(
@@ -142,15 +157,36 @@ def check(configs: Configs, settings: Settings) -> Iterator[Problem]:
             continue
         if name in (settings.topics.dlt, settings.topics.control):
             if config["cleanup.policy"] != "compact" and retention_of(config):
-                yield Problem(name, "its records expire; set cleanup.policy=compact", True)
+                yield Problem(name, "its records expire", True, {"cleanup.policy": "compact"})
         elif "compact" in config["cleanup.policy"]:
-            yield Problem(name, "it is compacted; set cleanup.policy=delete", True)
+            yield Problem(name, "it is compacted", True, {"cleanup.policy": "delete"})
         elif name != settings.topics.history:
             yield from _check_work(name, config, settings.topics.kind_of(name).delay)
         if int(config["max.message.bytes"]) < (size := sizes.get(name, 0)):
-            yield Problem(name, f"large tasks will not fit; set max.message.bytes={size}")
+            yield Problem(name, "large tasks will not fit", fix={"max.message.bytes": size})
         if config.get("unclean.leader.election.enable") == "true":
-            yield Problem(name, "it can lose writes; set unclean.leader.election.enable=false")
+            yield Problem(
+                name, "it can lose writes", fix={"unclean.leader.election.enable": "false"}
+            )
+        wanted = _forgetting(settings, config["cleanup.policy"])
+        if slow := {
+            key: most for key, most in wanted.items() if int(config.get(key, 0)) > int(most)
+        }:
+            within = format_duration(settings.forget_within)
+            yield Problem(name, f"what is removed can stay on disk for over {within}", fix=slow)
+
+
+def apply(admin: AdminClient, problems: Iterable[Problem]) -> None:
+    for problem in problems:
+        changes = [
+            ConfigEntry(key, str(value), incremental_operation=AlterConfigOpType.SET)
+            for key, value in problem.fix.items()
+        ]
+        resource = ConfigResource(ResourceType.TOPIC, problem.topic, incremental_configs=changes)
+        try:
+            admin.incremental_alter_configs([resource])[resource].result()
+        except KafkaException as error:
+            raise Unavailable(f"cannot mend {problem}: {describe(error)}") from None
 
 
 def retention_of(config: Mapping[str, str]) -> float | None:
@@ -163,9 +199,11 @@ def _check_work(name: str, config: Mapping[str, str], delay: float) -> Iterator[
     needed = 2 * delay + _RETENTION_MARGIN
     if (retention := retention_of(config)) and retention < needed:
         text = f"tasks expire after {format_duration(retention)}"
-        yield Problem(name, f"{text}; set retention.ms to -1 or at least {needed * 1000:.0f}", True)
+        yield Problem(
+            name, f"{text}, and need {format_duration(needed)}", True, {"retention.ms": -1}
+        )
     if config.get("retention.bytes", "-1") != "-1":
-        yield Problem(name, "a large backlog would be deleted; set retention.bytes=-1")
+        yield Problem(name, "a large backlog would be deleted", fix={"retention.bytes": -1})
     if config.get("message.timestamp.type") != "LogAppendTime":
         text = "one caller's wrong clock can delay others"
-        yield Problem(name, f"{text}; set message.timestamp.type=LogAppendTime")
+        yield Problem(name, text, fix={"message.timestamp.type": "LogAppendTime"})

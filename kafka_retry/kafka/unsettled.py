@@ -34,7 +34,9 @@ def read_unsettled(cluster: Cluster) -> Iterator[Unsettled]:
                     handler_id_of(record, headers), offset
                 ):
                     try:
-                        event = read_task(record.value(), headers, at, unframe)
+                        event = read_task(
+                            record.value(), headers, at, cluster.settings.keyring, unframe
+                        )
                     except Undecodable:
                         continue
                     yield Unsettled(event, headers, name, at)

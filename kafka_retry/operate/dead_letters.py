@@ -1,7 +1,7 @@
 """Dead letters, from Kafka alone: ours, or with `topic` another framework's."""
 
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -12,20 +12,36 @@ from typing import Any
 from kafka_retry.core import jsontext
 from kafka_retry.core.decide import close, revive
 from kafka_retry.core.errors import ConfigError
-from kafka_retry.core.event import ARGUMENTS_BEFORE, DISCARDED, ORDER, Event
+from kafka_retry.core.event import (
+    ARGUMENTS_BEFORE,
+    DISCARDED,
+    HIDDEN_ERROR,
+    MASK,
+    ORDER,
+    RAW_IS_RECORD,
+    RAW_IS_SECRET,
+    REVEALED,
+    Event,
+    is_locked,
+    without_payload,
+)
 from kafka_retry.core.filters import Filter, cause_of
-from kafka_retry.handlers.records import RAW_IS_RECORD, value_text
+from kafka_retry.core.keys import SECRET
+from kafka_retry.handlers.records import record_of, value_text
 from kafka_retry.kafka.cluster import Cluster, cluster_at
 from kafka_retry.kafka.control import read_control
 from kafka_retry.kafka.dead_letters import DeadLetter, uncancelled
 from kafka_retry.operate import foreign, this_user, transactions
-from kafka_retry.operate.names import resolve
+from kafka_retry.operate.config import order
+from kafka_retry.operate.names import matches, resolve
 from kafka_retry.operate.repair import Repairs
 from kafka_retry.settings import Settings
 from kafka_retry.wire.codec import encode, looks_like_event
-from kafka_retry.wire.headers import headers_of
+from kafka_retry.wire.headers import AGAIN, headers_of
 from kafka_retry.wire.ids import new_id
+from kafka_retry.wire.public import shown_arguments
 from kafka_retry.wire.records import Write, history_write, writes_for
+from kafka_retry.wire.sealing import why_locked
 
 _MOST_GROUPS = 10_000
 
@@ -52,7 +68,7 @@ def dead_letters(
         else:
             control = read_control(cluster)
             letters, wanted = uncancelled(cluster, control), resolve(cluster, control, wanted)
-        yield from islice((dead for dead in letters if wanted.matches(dead.event)), wanted.limit)
+        yield from islice((dead for dead in letters if matches(wanted, dead.event)), wanted.limit)
 
 
 def summarise(letters: Iterable[DeadLetter]) -> list[Group]:
@@ -63,7 +79,9 @@ def summarise(letters: Iterable[DeadLetter]) -> list[Group]:
         if name not in groups and len(groups) >= _MOST_GROUPS:
             name = "", "(others)"
         if not (group := groups.get(name)):
-            group = groups[name] = Group(*name, event["error_message"], 0, inf, 0)
+            group = groups[name] = Group(
+                *name, why_locked(event) if is_locked(event) else event["error_message"], 0, inf, 0
+            )
         group.count += 1
         group.first, group.last = min(group.first, event["at"]), max(group.last, event["at"])
     return sorted(groups.values(), key=lambda group: -group.count)
@@ -85,12 +103,13 @@ def replay(
     def writes_of(cluster: Cluster, letter: DeadLetter) -> Iterable[Write]:
         if letter.foreign:
             return [foreign.resend(cluster, letter, to)]
-        dead, now, topics = letter.event, cluster.now(), cluster.settings.topics
+        dead, now = letter.event, cluster.now()
         event = revive(repairs.apply(dead) if repairs else dead, who, new_id(), now)
-        resend, history = writes_for(event, topics, now)
+        resend, history = writes_for(event, cluster.settings, now)
         if (event["arguments"], event["secrets"]) != (dead["arguments"], dead["secrets"]):
-            event["extra"] = {ARGUMENTS_BEFORE: dead["arguments"]}
-            history = history_write(event, encode(event), topics)
+            before = shown_arguments(dead, cluster.settings.history_headers)
+            event["extra"] = event["extra"] | {ARGUMENTS_BEFORE: before}
+            history = history_write(event, cluster.settings)
         return resend, history
 
     if to == "":
@@ -115,13 +134,13 @@ def discard(
         event = close(letter.event, DISCARDED, who, letter.event["reason"], new_id(), now)
         if letter.foreign:
             return ()
-        topics = cluster.settings.topics
-        writes = writes_for(event, topics, now)
+        topics, keyring = cluster.settings.topics, cluster.settings.keyring
+        writes = writes_for(event, cluster.settings, now)
         if ORDER not in event["extra"]:
             return writes
         # It blocks its key, which only a worker can set free.
-        word = event | {"arguments": "", "secrets": "", "raw": b"", "traceback": ""}
-        return *writes, Write(topics.inbox, encode(word), None, headers_of(word))
+        word = without_payload(event)
+        return *writes, Write(topics.inbox, encode(word, keyring), None, headers_of(word))
 
     return _act(settings, wanted, writes_of, topic)
 
@@ -138,18 +157,19 @@ def matching(
     return islice(listed, wanted.limit)
 
 
-def as_record(event: Event) -> dict[str, Any]:
+def as_record(event: Event, shown_headers: Collection[str] = ()) -> dict[str, Any]:
     """A dead letter as `--json` and `export` show it, with its secrets masked."""
-    arguments = None
+    arguments, extra = None, event["extra"]
     with suppress(ValueError, RecursionError):
-        arguments = jsontext.loads(event["arguments"])
-    is_damaged = RAW_IS_RECORD not in event["extra"] and looks_like_event(event["raw"])
-    raw = b"" if is_damaged else event["raw"]  # which may hold secrets
-    return {
+        arguments = jsontext.loads(shown_arguments(event, shown_headers))
+    is_damaged = RAW_IS_RECORD not in extra and looks_like_event(event["raw"])
+    may_hold_secrets = is_damaged or RAW_IS_SECRET in extra
+    hides_key = "sealed" in event and event["key"].startswith(SECRET)
+    record = {
         "task_id": event["task_id"],
         "generation": event["generation"],
         "handler": event["handler"],
-        "key": event["key"] or None,
+        "key": MASK if hides_key else event["key"] or None,
         "lane": event["lane"] or None,
         "arguments": arguments,
         "attempts": event["attempt"],
@@ -157,9 +177,30 @@ def as_record(event: Event) -> dict[str, Any]:
         "reason": event["reason"],
         "error_type": event["error_type"] or None,
         "error_message": event["error_message"] or None,
-        "origin": event["extra"].get("origin"),
-        "raw": b64encode(raw).decode() or None,
-    } | ({"value": text} if (text := value_text(event)) is not None else {})
+        "origin": extra.get("origin"),
+        "raw": None if may_hold_secrets else b64encode(event["raw"]).decode() or None,
+    }
+    if is_locked(event):
+        record["not_shown"] = f"its arguments and its error's text: {why_locked(event)}"
+    elif not may_hold_secrets and (text := value_text(event)) is not None:
+        record["value"] = text
+    return record
+
+
+def reveal(settings: Settings | Cluster, dead: Event, actor: str | None = None) -> dict[str, Any]:
+    """As `as_record`, with its error's text and its whole record. That is put on record first."""
+    if is_locked(dead):
+        raise ConfigError(f"--reveal needs encryption_keys: {why_locked(dead)}")
+    with cluster_at(settings) as cluster:
+        who, extra = actor or this_user(), dead["extra"]
+        note = close(without_payload(dead), REVEALED, who, "", new_id(), cluster.now())
+        order(cluster, [], dead["handler"], f"revealed task {dead['task_id']}", who)
+        cluster.publish([replace(history_write(note, cluster.settings), headers={AGAIN: b""})])
+    whole = dead | {"error_message": extra.get(HIDDEN_ERROR, dead["error_message"])}
+    whole["extra"] = {name: text for name, text in extra.items() if name != RAW_IS_SECRET}
+    return as_record(
+        whole, [name for name, _ in record.headers] if (record := record_of(dead)) else ()
+    )
 
 
 def _act(

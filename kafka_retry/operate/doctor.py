@@ -8,12 +8,14 @@ from typing import Literal
 from confluent_kafka import KafkaException, TopicCollection
 from confluent_kafka.admin import AclOperation, AdminClient
 
+from kafka_retry.core.control import SWEPT
 from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.db import database
 from kafka_retry.kafka import clients, topics
 from kafka_retry.kafka.clients import REQUEST_TIMEOUT
 from kafka_retry.kafka.clock import read_skew
 from kafka_retry.kafka.cluster import KafkaCluster, connect
+from kafka_retry.kafka.control import read_control
 from kafka_retry.kafka.history_gaps import history_lost
 from kafka_retry.settings import Settings
 
@@ -39,12 +41,21 @@ def examine(settings: Settings) -> Iterator[Finding]:
             yield from _permissions(admin, list(configs), settings)
             if settings.topics.control in configs:
                 yield _clock(settings)
+                yield from _sweeping(cluster)
             if settings.topics.history in configs and (lost := _history_lost(cluster)):
                 text = f"{lost:,} events expired unread, so some rows are missing or out of date"
                 yield Finding("history", "error", text, "keep a sink running, and alert on its lag")
     except Unavailable as error:
         yield Finding("connection", "error", str(error), "check bootstrap_servers and `kafka`")
     yield _database(settings)
+
+
+def _sweeping(cluster: KafkaCluster) -> Iterator[Finding]:
+    with suppress(Unavailable):  # which the check of permissions reports
+        swept, settings = read_control(cluster).all(SWEPT).get(()), cluster.settings
+        if swept and cluster.now() > swept.at + 1.5 * settings.sweep_interval + 10:
+            text = "no worker has swept the quiet topics lately, so what is removed stays on disk"
+            yield Finding("forgetting", "warning", text, "keep a worker running")
 
 
 def _history_lost(cluster: KafkaCluster) -> int:

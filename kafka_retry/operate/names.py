@@ -6,12 +6,15 @@ from itertools import chain
 
 from kafka_retry.core.control import HANDLER, Control
 from kafka_retry.core.errors import ConfigError
-from kafka_retry.core.event import OTHER_KEY, Event
+from kafka_retry.core.event import FAILED, OTHER_KEY, SUBMITTED, Event, hide_error, is_locked
 from kafka_retry.core.filters import Filter
+from kafka_retry.core.keys import digest
 from kafka_retry.handlers.keys import text_at
+from kafka_retry.handlers.secrets import mask_whole
 from kafka_retry.kafka.cluster import Cluster
 from kafka_retry.kafka.dead_letters import read_dead_letters
 from kafka_retry.kafka.unsettled import read_unsettled
+from kafka_retry.wire.sealing import why_locked
 
 
 def resolve_handler(cluster: Cluster, control: Control, name: str) -> str:
@@ -45,9 +48,29 @@ def no_such_handler(control: Control, name: str) -> ConfigError:
     return ConfigError(f"no worker or task has the handler {name!r:.210}{hint}")
 
 
-def fill_in_key(control: Control, task: Event) -> None:
+def complete(control: Control, task: Event) -> None:
     """For a task from a sender without the handler, which no worker has seen yet."""
-    if not task["key"] and OTHER_KEY not in task["extra"]:
-        declared = control.all(HANDLER).get(control.names(task["handler"])[:1])
-        if declared and "key" in declared.value:
-            task["key"] = text_at(declared.value["key"][0].split("."), task["arguments"])
+    entry = control.all(HANDLER).get(control.names(task["handler"])[:1])
+    declared = {name: value for name, (value, _) in entry.value.items()} if entry else {}
+    if not task["key"] and OTHER_KEY not in task["extra"] and "key" in declared:
+        path = declared["key"].split(".")
+        task["key"] = text_at(path, task["arguments"])
+        if task["key"] and path[0] in declared.get("secrets", "").split(", "):
+            task["key"], task["extra"] = (
+                digest(task["key"]),
+                task["extra"] | {OTHER_KEY: task["key"]},
+            )
+    if "secrets" in declared and task["kind"] in (SUBMITTED, FAILED):
+        mask_whole(task, declared["secrets"].split(", "))
+        hide_error(task)
+
+
+def matches(wanted: Filter, event: Event) -> bool:
+    """Without the key, a search by text would quietly miss some, or take the wrong ones."""
+    if (
+        (wanted.error or wanted.text)
+        and is_locked(event)
+        and replace(wanted, error=None, text=None).matches(event)
+    ):
+        raise ConfigError(f"a search by error or text needs encryption_keys: {why_locked(event)}")
+    return wanted.matches(event)

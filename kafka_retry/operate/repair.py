@@ -5,11 +5,21 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from kafka_retry.core.errors import ConfigError
-from kafka_retry.core.event import KEY_BEFORE_REPAIR, MAX_ARGUMENT_BYTES, OTHER_KEY, Event
+from kafka_retry.core.event import (
+    KEY_BEFORE_REPAIR,
+    MAX_ARGUMENT_BYTES,
+    OTHER_KEY,
+    RAW_IS_RECORD,
+    Event,
+    is_locked,
+)
 from kafka_retry.core.jsontext import dumps, loads
-from kafka_retry.handlers.records import MAX_RECORD_BYTES, RAW_IS_RECORD, value_text
-from kafka_retry.handlers.secrets import MASK, Stored
+from kafka_retry.handlers.records import MAX_RECORD_BYTES, value_text
+from kafka_retry.handlers.secrets import Stored
+from kafka_retry.operate.masks import edited
 from kafka_retry.operate.submissions import json_lines
+from kafka_retry.wire.public import shown_arguments
+from kafka_retry.wire.sealing import why_locked
 
 
 class _Line(NamedTuple):
@@ -41,21 +51,22 @@ class Repairs:
         line = self._lines[dead["task_id"]]
         if line.handler not in (None, dead["handler"]):
             raise self._error(line.number, "only the arguments can be changed, not the handler")
+        if is_locked(dead) and (line.arguments or line.value) is not None:
+            raise self._error(line.number, f"a repair needs encryption_keys: {why_locked(dead)}")
         if line.value not in (None, value_text(dead)):
             dead = self._with_value(dead, line)
         if line.arguments is None:
             return dead
         if not dead["arguments"]:
             raise self._error(line.number, "this record is not an event, so it has no arguments")
-        shown = loads(line.arguments)
         if _parses_as(dead["arguments"], line.arguments):
             return dead
         try:
-            stored = Stored(dead["arguments"], dead["secrets"]).edited(shown)
+            stored = _edited(dead, loads(line.arguments))
         except ValueError as error:
             raise self._error(line.number, str(error)) from None
-        if dumps(MASK) in stored.whole():
-            raise self._error(line.number, f"{MASK} stands where the dead letter has no secret")
+        if stored == (dead["arguments"], dead["secrets"], ""):
+            return dead
         if sum(len(part.encode()) for part in stored) > MAX_ARGUMENT_BYTES:
             raise self._error(line.number, f"the arguments pass {MAX_ARGUMENT_BYTES:,} bytes")
         repaired = dead | {"arguments": stored.arguments, "secrets": stored.secrets}
@@ -98,6 +109,14 @@ class Repairs:
 
     def _error(self, number: int, text: str) -> ConfigError:
         return ConfigError(f"{self._path}, line {number}: {text}")
+
+
+def _edited(dead: Event, shown: dict[str, Any]) -> Stored:
+    if RAW_IS_RECORD not in dead["extra"]:
+        return edited(Stored(dead["arguments"], dead["secrets"]), shown)
+    # A record's headers are masked where it is shown, and so are put back as secrets are.
+    masked = edited(Stored(shown_arguments(dead), dead["arguments"]), shown)
+    return Stored(masked.whole())
 
 
 def _parses_as(stored: str, edited: str) -> bool:

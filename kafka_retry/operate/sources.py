@@ -69,7 +69,7 @@ def waiting_records(settings: Settings, control: Control, wanted: Filter) -> Ite
 
             with _key_table(settings, control) as engine:
                 yield from blocked.waiting(
-                    engine, source_id(settings.namespace, source["group"]), wanted
+                    engine, source_id(settings.namespace, source["group"]), wanted, settings.keyring
                 )
 
 

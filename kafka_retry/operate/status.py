@@ -16,7 +16,7 @@ from kafka_retry.kafka.dead_letters import count_dead_letters
 from kafka_retry.kafka.history_gaps import history_lost
 from kafka_retry.kafka.unsettled import read_unsettled
 from kafka_retry.operate import config
-from kafka_retry.operate.names import fill_in_key
+from kafka_retry.operate.names import complete
 from kafka_retry.operate.sources import Consumed, consumed
 from kafka_retry.settings import Settings
 from kafka_retry.wire.headers import HELD_BECAUSE, HELD_SINCE, read_text
@@ -111,7 +111,7 @@ def _look_closer(cluster: Cluster, control: Control, tiers: dict[str, Tier], hel
     counted: set[str] = set()
     reasons: dict[str, tuple[str, str]] = {}
     for task, headers, (topic, _), appended_at in islice(records, _MOST_READ):
-        fill_in_key(control, task)
+        complete(control, task)
         tier, kind = tiers[topic], cluster.settings.topics.kind_of(topic)
         is_open = is_task(task) and not control.is_marked(task)
         if is_open and HELD_SINCE in headers:

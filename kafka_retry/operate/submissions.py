@@ -27,6 +27,7 @@ from kafka_retry.core.event import (
     MAX_NAME_LENGTH,
     MAX_TRACEBACK_LENGTH,
     Event,
+    hide_error,
     new_task,
 )
 from kafka_retry.core.leases import Token
@@ -36,6 +37,7 @@ from kafka_retry.handlers.keys import key_text
 from kafka_retry.handlers.options import check_name
 from kafka_retry.handlers.secrets import Stored
 from kafka_retry.handlers.values import snapshot
+from kafka_retry.settings import Settings
 from kafka_retry.wire.ids import new_id, task_id_for
 
 _LONGEST_KEY = 10_000
@@ -88,8 +90,10 @@ class Submission(BaseModel):
         stored = Stored(jsontext.dumps(self.arguments))
         return within_limit(stored.sealed(self.secrets) if self.secrets else stored)
 
-    def event(self, now: float, zone: str | None, trace: dict[str, str]) -> Event:
-        rule = "" if self.rule is None else parse_rule(self.rule, zone).text
+    def event(self, now: float, settings: Settings, trace: dict[str, str]) -> Event:
+        if self.secrets:
+            settings.check_may_store_secrets("the task")
+        rule = "" if self.rule is None else parse_rule(self.rule, settings.timezone).text
         try:
             stored = self._stored()
         except Unstorable as why:
@@ -106,10 +110,11 @@ class Submission(BaseModel):
         task["secrets"], task["rule"], task["extra"] = stored.secrets, rule, trace
         if self.error is not None:
             error = Error(message=self.error) if isinstance(self.error, str) else self.error
-            hide = stored.hider() if stored.secrets else str
             task["kind"], task["error_type"] = FAILED, error.type[:MAX_NAME_LENGTH]
-            task["error_message"] = hide(error.message)[:MAX_MESSAGE_LENGTH]
-            task["traceback"] = hide(error.traceback)[-MAX_TRACEBACK_LENGTH:]
+            task["error_message"] = error.message[:MAX_MESSAGE_LENGTH]
+            task["traceback"] = error.traceback[-MAX_TRACEBACK_LENGTH:]
+            if stored.secrets:
+                hide_error(task)
         return task
 
 

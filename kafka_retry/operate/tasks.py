@@ -19,7 +19,7 @@ from kafka_retry.kafka.unsettled import read_unsettled
 from kafka_retry.observe.logs import log
 from kafka_retry.operate import this_user, transactions
 from kafka_retry.operate.config import order
-from kafka_retry.operate.names import fill_in_key, resolve
+from kafka_retry.operate.names import complete, matches, resolve
 from kafka_retry.operate.sources import waiting_records
 from kafka_retry.settings import Settings
 from kafka_retry.wire.entries import put, put_cancel
@@ -63,7 +63,7 @@ def cancel(settings: Settings | Cluster, wanted: Filter, actor: str | None = Non
                 ids = (each.event["task_id"] for each in part)
                 cluster.publish(put(topics, (CANCEL_TASK, id), "", who) for id in ids)
             events = (cancellation(each.event, mine, now) for each in part)
-            cluster.publish(writes_for(event, topics, now)[0] for event in events)
+            cluster.publish(writes_for(event, cluster.settings, now)[0] for event in events)
             cluster.publish(each.removal for each in part if each.removal)
             yield len(part)
 
@@ -97,7 +97,7 @@ def _bring_forward(cluster: Cluster, wanted: Filter, who: str) -> Iterator[list[
         if found.wake_at <= now + _ABOUT_TO_RUN:
             return ()
         copied[task["task_id"]] = task["generation"]
-        return writes_for(bring_forward(task, who, new_id(), now), topics, now)
+        return writes_for(bring_forward(task, who, new_id(), now), cluster.settings, now)
 
     found = _find(cluster, read_control(cluster), wanted, dead_too=False)
     for part in transactions.for_each(cluster, found, writes_of, partial(_not_yet_copied, cluster)):
@@ -127,7 +127,7 @@ def _markers(cluster: Cluster, wanted: Filter, who: str) -> list[Write]:
         return [put(topics, (CANCEL_TASK, id), "", who) for id in sorted(wanted.task_ids)]
     if wanted.handler and replace(wanted, handler=None, key=None, created_before=None) == Filter():
         key = stored_key(wanted.key or "")
-        return [put_cancel(topics, wanted.handler, key, "", who, wanted.created_before)]
+        return [put_cancel(cluster.settings, wanted.handler, key, "", who, wanted.created_before)]
     return []
 
 
@@ -135,7 +135,7 @@ def _find(cluster: Cluster, control: Control, wanted: Filter, dead_too: bool) ->
     def candidates() -> Iterator[Found]:
         for task, headers, *_ in read_unsettled(cluster):
             if is_task(task):
-                fill_in_key(control, task)
+                complete(control, task)
                 yield Found(task, read_time(headers, WAKE_AT) or task["due_at"])
         for letter in read_dead_letters(cluster) if dead_too else ():
             yield Found(letter.event, 0, letter.removal)
@@ -153,7 +153,11 @@ def _find(cluster: Cluster, control: Control, wanted: Filter, dead_too: bool) ->
         seen: set[str] = set()
         for found in candidates():
             task = found.event
-            if wanted.matches(task) and not control.is_marked(task) and task["task_id"] not in seen:
+            if (
+                matches(wanted, task)
+                and not control.is_marked(task)
+                and task["task_id"] not in seen
+            ):
                 seen.add(task["task_id"])
                 yield found
 
@@ -168,7 +172,11 @@ def _parts(found: Iterable[Found]) -> Iterator[list[Found]]:
 
 def _describe(wanted: Filter) -> str:
     names = (f.name for f in fields(wanted) if f.name not in ("task_ids", "created_before"))
-    parts = [f"{name} {value}" for name in names if (value := getattr(wanted, name))]
+    parts = [
+        f"a {name}" if name in ("key", "text") else f"{name} {value}"  # which may be a secret
+        for name in names
+        if (value := getattr(wanted, name))
+    ]
     if ids := sorted(wanted.task_ids):
         parts.append(f"task {ids[0]}" if len(ids) == 1 else f"{len(ids)} tasks by id")
     return ", ".join(parts) or "everything"

@@ -259,7 +259,7 @@ class RetryHarness:
     def _history(self) -> dict[str, list[Event]]:
         tasks: dict[str, dict[str, Event]] = {}
         for record in read_topic(self._cluster, self._settings.topics.history):
-            event = decode(record.value())
+            event = decode(record.value(), self._settings.keyring)
             tasks.setdefault(event["task_id"], {})[event["event_id"]] = event
         return {task_id: list(events.values()) for task_id, events in tasks.items()}
 

@@ -37,7 +37,7 @@ ACTIONS = {
     ),
 }
 
-_TEXTS = "handler", "key", "lane", "error", "cause", "since", "until"
+_TEXTS = "handler", "key", "lane", "error", "text", "cause", "since", "until"
 FIELDS = (*_TEXTS, "id")
 
 

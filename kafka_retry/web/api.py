@@ -50,7 +50,7 @@ class Api:
         tasks = []
         for index, submission in enumerate(given):
             try:
-                tasks.append(submission.event(time.time(), self._settings.timezone, trace))
+                tasks.append(submission.event(time.time(), self._settings, trace))
             except ConfigError as error:
                 raise Refusal(422, f"{index}: {error}" if is_batch else str(error)) from None
         await off_loop(self._sender.send, tasks)

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from sqlalchemy import Connection
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import QueryParams
 from starlette.requests import Request
@@ -152,7 +153,11 @@ class Dashboard:
             wanted = with_aliases(visit.space.control().value or Control(), wanted)
         after = queries.Cursor.parse(visit.query["after"]) if "after" in visit.query else None
         page = replace(wanted, limit=views.PAGE)
-        search = partial(queries.search, wanted=page, status=status, after=after)
+
+        def search(connection: Connection, namespace: str) -> Any:
+            whole = queries.with_secret_keys(connection, visit.space.settings, page)
+            return queries.search(connection, namespace, whole, status, after)
+
         found, error = visit.space.history(search)
         tasks, older = found or ([], None)
         return visit.page(

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from kafka_retry.core.bookmarks import handler_id
-from kafka_retry.core.control import Entry
+from kafka_retry.core.control import ERASED, Entry
 from kafka_retry.core.decide import close
 from kafka_retry.core.event import (
     ABSORBED,
@@ -25,9 +25,12 @@ from kafka_retry.core.event import (
     RUN_NOW,
     SUBMITTED,
     Event,
+    is_locked,
     new_task,
+    without_payload,
 )
-from kafka_retry.core.tiers import Topics
+from kafka_retry.keyring import Keyring
+from kafka_retry.settings import Settings
 from kafka_retry.wire.codec import (
     Undecodable,
     Unframe,
@@ -50,7 +53,9 @@ from kafka_retry.wire.headers import (
     trace_in,
 )
 from kafka_retry.wire.ids import derived_id, is_uuid, new_id
+from kafka_retry.wire.public import for_history
 from kafka_retry.wire.schemas import FAILURE_PREFIX
+from kafka_retry.wire.sealing import without_boxes
 
 _ORIGIN, _RAW_KEY, _RAW_IS_NULL = "origin", "raw.key", "raw.null"
 _WORTH_LEAVING_OUT = 500
@@ -82,17 +87,17 @@ class Write:
     partition: int = -1  # any
 
 
-def writes_for(event: Event, topics: Topics, now: float) -> tuple[Write, ...]:
+def writes_for(event: Event, settings: Settings, now: float) -> tuple[Write, ...]:
     """The record that carries the task on, unless it is finished, and then its history."""
-    kind = event["kind"]
+    kind, topics, keyring = event["kind"], settings.topics, settings.keyring
     # A retry has no use for the last traceback, unless it may die with no further attempt, or is
     # to stand in for its caller's history.
     is_needed = kind != RETRYING or event["deadline"] or event["actor"]
     if is_needed or len(event["traceback"]) < _WORTH_LEAVING_OUT:
-        whole = value = encode(event)
+        whole = value = encode(event, keyring)
     else:
-        whole, value = encode_both(event)
-    history = history_write(event, whole, topics)
+        whole, value = encode_both(event, keyring)
+    history = history_write(event, settings, whole)
     if kind in FINISHED:
         return (history,)
     headers = headers_of(event)
@@ -103,12 +108,17 @@ def writes_for(event: Event, topics: Topics, now: float) -> tuple[Write, ...]:
         # With the generation, so that a replay's tombstone cannot erase a quick second death.
         key = f"{event['task_id']}:{event['generation']}".encode()
         return Write(topics.dlt, value, key, headers), history
-    extra = event["extra"]
-    if _ORIGIN not in extra:
-        return Write(topics.replay, value, None, headers), history
-    raw_key = base64.b64decode(extra[_RAW_KEY]) if _RAW_KEY in extra else None
-    raw = None if _RAW_IS_NULL in extra else event["raw"]
-    return Write(topics.replay, raw, raw_key, headers), history
+    if (junk := junk_in(event)) and not (keyring.encrypts or is_locked(event)):
+        return Write(topics.replay, *junk, headers), history
+    return Write(topics.replay, value, None, headers), history
+
+
+def junk_in(event: Event) -> tuple[bytes | None, bytes | None] | None:
+    """The value and the key of the record that it stands for, if that was not an event."""
+    if _ORIGIN not in (extra := event["extra"]):
+        return None
+    key = base64.b64decode(extra[_RAW_KEY]) if _RAW_KEY in extra else None
+    return None if _RAW_IS_NULL in extra else event["raw"], key
 
 
 def handler_id_of(record: Record, headers: Headers) -> int:
@@ -120,10 +130,14 @@ def handler_id_of(record: Record, headers: Headers) -> int:
 
 
 def read_task(
-    value: bytes | None, headers: Headers, appended_at: float, unframe: Unframe | None
+    value: bytes | None,
+    headers: Headers,
+    appended_at: float,
+    keyring: Keyring,
+    unframe: Unframe | None,
 ) -> Event:
     """A record's task. A new one is dated by the broker's clock, as the markers are."""
-    task = decode(framed(value, headers), unframe)
+    task = decode(framed(value, headers), keyring, unframe)
     if task["actor"] == CALLER or task["kind"] in (SUBMITTED, FAILED):
         task["created_at"] = read_time(headers, FIRST_APPENDED_AT) or appended_at
         if "traceparent" in headers:
@@ -135,7 +149,7 @@ def merging(task: Event, holder: str, now: float) -> tuple[Event, Event]:
     """The end of a task that another stands in for, and the note in that one's history."""
     event_id = derived_id(task["task_id"], task["generation"], MERGED)
     merged = close(task, MERGED, "", f"merged into task {holder}", event_id, now)
-    failure = f": {task['error_type']}: {task['error_message']}" if task["error_type"] else ""
+    failure = f": {task['error_type']}" if task["error_type"] else ""
     absorbed = close(task, ABSORBED, "", f"task {task['task_id']}{failure}", event_id, now)
     return merged, absorbed | {"task_id": holder}
 
@@ -149,20 +163,22 @@ def key_note(handler: str, key: str, outcome: str, since: float, now: float) -> 
 def hold_note(task: Event, reason: str, now: float) -> Event:
     """Without the arguments or the error: only its handler knows which parts are secret."""
     event_id = derived_id(task["task_id"], task["generation"], task["attempt"], HELD)
-    return close(task, HELD, "", reason, event_id, now) | {"arguments": "", "error_message": ""}
+    return close(without_payload(task), HELD, "", reason, event_id, now)
 
 
 def cancellation(task: Event, marker: Entry, now: float) -> Event:
     """Whoever writes it, it has the same id, so history shows it once."""
     event_id = derived_id(task["task_id"], CANCELLED)
+    if marker.value == ERASED:
+        task = without_payload(task) | {"key": "", "lane": ""}
     return close(task, CANCELLED, marker.by, str(marker.value or ""), event_id, now)
 
 
-def history_write(event: Event, value: bytes | None, topics: Topics) -> Write:
-    """The history record of an event that is encoded as `value`, if it has been."""
-    if event["secrets"] or event["raw"] or not value:
-        value = encode({**event, "secrets": "", "raw": b""})
-    return Write(topics.history, value, event["task_id"].encode())
+def history_write(event: Event, settings: Settings, value: bytes | None = None) -> Write:
+    """`value` is the event as it has been encoded already, to save doing so again."""
+    shown = for_history(event, settings.history_headers)
+    value = value if value and shown is event else encode(shown, settings.keyring)
+    return Write(settings.topics.history, value, event["task_id"].encode())
 
 
 def wrap_junk(record: Write, origin: str, now: float) -> Event:
@@ -188,10 +204,14 @@ def without_diagnostics(write: Write) -> Write:
     except Undecodable:
         return write
     event["traceback"] = event["error_message"] = ""
-    if len(write.value or b"") > 2 * MAX_EVENT_BYTES:  # junk that got in only by its compression
-        event["raw"], event["extra"] = (
-            event["raw"][:MAX_EVENT_BYTES],
-            {_ORIGIN: event["extra"].get(_ORIGIN, "")},
-        )
-        event["reason"] += "; only the start of its value could be kept"
-    return replace(write, value=encode(event))
+    event = without_boxes(event, "traceback", "error_message")
+    if len(write.value or b"") > 2 * MAX_EVENT_BYTES:
+        event["reason"] += clip_junk(event)
+    return replace(write, value=encode(event, Keyring(None, False)))
+
+
+def clip_junk(event: Event) -> str:
+    """For junk that got in only by its compression. Returns what to add to its reason."""
+    event["raw"] = event["raw"][:MAX_EVENT_BYTES]
+    event["extra"] = {_ORIGIN: event["extra"].get(_ORIGIN, "")}
+    return "; only the start of its value could be kept"

@@ -49,6 +49,8 @@ def _from_result(record: dict[str, Any]) -> Event:
 
 EVENT = load("event")
 EVENT_PREFIX = prefix_of(EVENT)
+ENCRYPTED = load("encrypted")
+ENCRYPTED_PREFIX = prefix_of(ENCRYPTED)
 FAILURE_PREFIX = prefix_of(load("failure"))
 SMALL = {
     prefix_of(load(name)): Small(parse_schema(load(name)), expand)

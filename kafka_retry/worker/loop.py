@@ -107,10 +107,12 @@ class Worker:
         with connect(settings, "workers") as cluster:
             topics.create_missing(cluster.admin, settings)
             configs = topics.read_configs(cluster.admin, settings)
-            for problem in topics.check(configs, settings):
+            problems = list(topics.check(configs, settings))
+            for problem in problems:
                 if problem.loses_tasks:
                     raise ConfigError(str(problem))
-                log.warning("%s", problem)
+            for problem in {each.text: each for each in problems}.values():
+                log.warning("%s (`kafka-retry topics check` lists all)", problem)
             engine.control.is_complete_until(time.time())
             changes, offset = control.read_changes(cluster)
             engine.obey(changes, time.time())

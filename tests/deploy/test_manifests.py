@@ -20,6 +20,7 @@ ALERTS = (ROOT / "helm/files/alerts.yml").read_text()
 EVERYTHING = {
     "envSecrets": ["database"],
     "tlsSecret": "tls",
+    "encryptionSecret": "encryption",
     "workers": [
         {"namespace": "billing", "app": SERVICE, "relay": True, "keda": {"maxReplicas": 6}},
         {
@@ -62,6 +63,21 @@ def test_compose_is_valid_and_publishes_only_on_loopback():
     ]
     assert len(mounts) == 5 and all(Path(mount["source"]).is_file() for mount in mounts)
     tool("promtool", "check", "config", "--syntax-only", "deploy/prometheus.yml")
+
+
+def test_every_part_can_take_its_encryption_keys_from_a_secret():
+    files = "-f", "docker-compose.yml", "-f", "deploy/compose-encryption.yml"
+    services = json.loads(tool("docker-compose", *files, "config", "--format", "json"))["services"]
+    for each in (service for service in services.values() if "build" in service):
+        (secret,) = each["secrets"]
+        assert each["environment"]["KAFKA_RETRY_ENCRYPTION_KEYS"] == f"file:{secret['target']}"
+    for pod in (
+        m["spec"]["template"]["spec"] for m in render(EVERYTHING) if "template" in m.get("spec", ())
+    ):
+        assert {"name": "encryption", "secret": {"secretName": "encryption"}} in pod["volumes"]
+        for container in pod["containers"]:
+            (mount,) = (m for m in container["volumeMounts"] if m["name"] == "encryption")
+            assert f"file:{mount['mountPath']}/keys" in [v.get("value") for v in container["env"]]
 
 
 def test_the_chart_lints_and_its_manifests_fit_kubernetes_schemas(tmp_path):

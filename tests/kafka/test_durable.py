@@ -16,7 +16,7 @@ from kafka_retry.core.event import new_task
 from kafka_retry.db import database
 from kafka_retry.embedded import EmbeddedKafka
 from kafka_retry.operate.status import status
-from kafka_retry.wire.codec import encode
+from tests.support.clear import encode
 from tests.support.deployment import COMMAND, Deployment
 from tests.support.waiting import until
 

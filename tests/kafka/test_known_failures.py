@@ -18,10 +18,10 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from kafka_retry.core.event import new_task
 from kafka_retry.embedded import EmbeddedKafka
 from kafka_retry.kafka import clients
-from kafka_retry.wire.codec import encode
 from kafka_retry.wire.ids import new_id
 from kafka_retry.worker import loop
 from kafka_retry.worker.recovery.truncation import TruncationCheck
+from tests.support.clear import encode
 from tests.support.deployment import SERVICE, Deployment
 from tests.support.waiting import until
 

@@ -8,9 +8,9 @@ from kafka_retry.core.filters import Filter
 from kafka_retry.operate import dead_letters, tasks
 from kafka_retry.operate.status import status
 from kafka_retry.web.views import troubles
-from kafka_retry.wire.codec import encode
 from kafka_retry.wire.headers import HELD_BECAUSE, HELD_SINCE
 from kafka_retry.wire.ids import new_id
+from tests.support.clear import encode
 from tests.support.waiting import until
 
 

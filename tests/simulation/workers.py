@@ -5,7 +5,7 @@ from contextvars import Context
 from math import inf
 from random import Random
 
-from kafka_retry.db import keys, order
+from kafka_retry.db import blinding, keys, order
 from kafka_retry.testing.driver import MemoryDriver
 from kafka_retry.worker.declarations import declarations
 from kafka_retry.worker.engine.engine import Engine
@@ -27,9 +27,9 @@ class Worker:
         self.app, _ = world.new_app(world.publisher_of_workers, renamed=world.deploying)
         self._handlers = self.app._runtime.handlers
         seeded = Random(self.random.random())
-        self.engine = Engine(world.settings, self._handlers, due_by=due_by, random=seeded)
+        self.engine = Engine(self.app.settings, self._handlers, due_by=due_by, random=seeded)
         self.driver = MemoryDriver(self.engine, world.cluster)
-        self._cancels_heard = 0
+        self._cancels_heard, self._blind = 0, blinding.blinder(world.database, world.settings)
         self._in_flight = {}  # by topic, since only the writes to one topic keep their order
         self._commit_at = self._obey_at = 0.0
         self.driver.obey(self.clock.now)
@@ -136,7 +136,8 @@ class Worker:
         self.stir()
 
     def _apply_keys(self, batch):
-        return keys.apply(self.world.database, "simulation", batch, self.clock.now)
+        world = self.world
+        return keys.apply(world.database, "simulation", batch, self.clock.now, self._blind)
 
     def _apply_order(self, batch):
         world, now = self.world, self.clock.now

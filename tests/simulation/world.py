@@ -23,6 +23,7 @@ from kafka_retry.db.rows import attempt_rows, task_rows
 from kafka_retry.handlers.handler import Handler as RealHandler
 from kafka_retry.kafka.cluster import read_topic
 from kafka_retry.kafka.control import read_control
+from kafka_retry.keyring import new_key
 from kafka_retry.testing.memory import MemoryCluster, MemoryPublisher
 from kafka_retry.wire.codec import decode
 from kafka_retry.wire.headers import AGAIN, headers_in
@@ -35,6 +36,7 @@ from tests.simulation.topic import Topic
 from tests.simulation.workers import Group
 
 SETTINGS = {"tiers": "1s,5s,30s", "follow_control": False, "concurrency": 4}
+KEYS = new_key(), new_key()
 TROUBLED_FOR = 60.0
 LAST_ORDER_ENDS_IN = 90.0
 ALL_ENDS_IN = 1500.0
@@ -109,6 +111,7 @@ class World:
             for table in tables.metadata.sorted_tables:
                 connection.execute(table.delete())
         self._given = SETTINGS | {"max_blocked_keys": random.choice([2, 1000, 1000])}
+        self._given |= {"encryption": random.choice(["on", "off"]), "encryption_keys": KEYS}
         self.settings = RetryApp("simulation", **self._given).settings
         self.cluster, self.group = Cluster(self), Group(self)
         self.remote = Remote(self, self.cluster)
@@ -132,7 +135,8 @@ class World:
     database_down = property(lambda self: self._down["database"] > 0)
 
     def new_app(self, publisher, outbox=False, handlers=True, renamed=False):
-        app = RetryApp("simulation", **self._given)
+        rotated = {"encryption_keys": KEYS[::-1]} if renamed else {}  # in the same deploy
+        app = RetryApp("simulation", **self._given | rotated)
         sender = app._runtime.sender
         self._stack.enter_context(sender.attached(publisher, self.scheduler.clock))
         sender.fallback = Outbox(self) if outbox else None
@@ -183,6 +187,7 @@ class World:
             clock.run_until(clock.now + 20)
         clock.run_until(clock.now + random.choice([330, 330, 330, 1300]))  # long enough to prune
         self._judge()
+        self._look_for_secrets()
         if self.handlers and random.random() < 0.3:
             self._run_once(people)
 
@@ -282,7 +287,11 @@ class World:
                 records = log[max(self._sunk[name] - self.random.choice([0, 5]), 0) :]
                 self._sunk[name] = len(log)
                 events, again = (
-                    [decode(r.value()) for r in records if (AGAIN in headers_in(r)) == is_again]
+                    [
+                        decode(r.value(), self.settings.keyring)
+                        for r in records
+                        if (AGAIN in headers_in(r)) == is_again
+                    ]
                     for is_again in (False, True)
                 )
                 apply_batch(self.database, "simulation", events, again, bool(self._retention))
@@ -305,7 +314,10 @@ class World:
 
     def _judge(self):
         self._sink_some()
-        events = [decode(r.value()) for r in read_topic(self.cluster, self.settings.topics.history)]
+        events = [
+            decode(r.value(), self.settings.keyring)
+            for r in read_topic(self.cluster, self.settings.topics.history)
+        ]
         self.random.shuffle(events)
         names = tables.tasks.columns.keys()
         rows = [dict(zip(names, row, strict=True)) for row in task_rows("", events)]
@@ -334,6 +346,14 @@ class World:
             require(stored.get(task_id) in allowed, "history is true", stored.get(task_id), status)
         for worker in self.group.members:
             require(not worker.engine.queues.open_breakers(), "breakers close")
+
+    def _look_for_secrets(self):
+        topics, is_encrypted = self.settings.topics, self.settings.keyring.encrypts
+        for (name, _), log in self.cluster.logs.items() if is_encrypted else ():
+            for record in log if topics.has(name) else ():
+                require(
+                    b"card-" not in (record.value() or b"") + (record.key() or b""), "secret", name
+                )
 
     def _run_once(self, people):
         """As `worker --once`, with no other worker."""

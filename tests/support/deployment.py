@@ -219,7 +219,10 @@ class Deployment:
         return KafkaCluster(self.admin, self.app.settings, "tests")
 
     def history(self, task_id=None):
-        decoded = (decode(record.value()) for record in self.records(self.topics.history))
+        decoded = (
+            decode(record.value(), self.app.settings.keyring)
+            for record in self.records(self.topics.history)
+        )
         events = {(event["task_id"], event["event_id"]): event for event in decoded}
         found = [event for event in events.values() if task_id in (None, event["task_id"])]
         return sorted(found, key=lambda event: event["at"])

@@ -31,7 +31,7 @@ def test_a_paused_handlers_few_tasks_do_not_hold_back_the_commit_for_long(app, h
 
     def commit():
         harness._driver.commit(0)
-        return harness._cluster.committed[app.settings.topics.inbox, 0]
+        return harness._cluster.committed[harness._driver._group][app.settings.topics.inbox, 0]
 
     harness.advance()
     assert commit().offset == 0 and len(Offsets.of(commit()).bookmarks) == 1

@@ -13,9 +13,10 @@ from kafka_retry import ConfigError, GiveUp, NotScheduled, Sensitive
 from kafka_retry.bell import Bell
 from kafka_retry.core.event import new_task
 from kafka_retry.handlers.secrets import MASK, Stored
-from kafka_retry.wire.codec import encode
+from kafka_retry.operate.masks import edited
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import Write
+from tests.support.clear import encode
 
 
 def history(app, harness):
@@ -114,7 +115,7 @@ def test_a_repair_cannot_give_one_item_anothers_secret(order):
     secrets = [{"user": user, "password": user * 5} for user in "ab"]
     stored = Stored(json.dumps({"all": shown}), json.dumps({"all": secrets}))
     with pytest.raises(ValueError, match="in their places"):
-        stored.edited({"all": [shown[index] for index in order]})
+        edited(stored, {"all": [shown[index] for index in order]})
 
 
 def test_a_call_that_gives_up_does_not_cover_the_failure_inside_it(app, harness):

@@ -83,7 +83,7 @@ def test_a_key_that_the_first_release_stored_can_still_be_cancelled(app, harness
     _, ran = handler(app, Plan)
     now, topics = harness.now.timestamp(), app.settings.topics
     old = new_task(new_id(), "h", "Plan.GOLD", '{"value":"gold"}', now)
-    harness._cluster.append(writes_for(old, topics, now))
+    harness._cluster.append(writes_for(old, app.settings, now))
     if by == "an old marker":
         harness._cluster.append([put(topics, (CANCEL, "h", "Plan.GOLD"), "", "0.1.0")])
     else:
@@ -112,7 +112,7 @@ def test_a_cancelled_dead_letter_is_cancelled_in_history(app, harness):
 
 def test_an_older_cancel_from_an_outbox_does_not_undo_a_newer(app, harness):
     function, ran = handler(app, int)
-    older = put_cancel(app.settings.topics, "h", "1", "", "", harness.now.timestamp())
+    older = put_cancel(app.settings, "h", "1", "", "", harness.now.timestamp())
     harness.advance("1s")
     function.options(delay="1s").submit(1)
     app.cancel("h", 1)
@@ -125,7 +125,7 @@ def test_a_late_cancel_spares_what_was_merged_after_it(app, harness):
     function, ran = handler(app, int, unique=True)
     function.options(delay="1m").submit(1)
     harness.advance("1s")
-    late = put_cancel(app.settings.topics, "h", "1", "", "", harness.now.timestamp())
+    late = put_cancel(app.settings, "h", "1", "", "", harness.now.timestamp())
     harness.advance("1s")
     function.submit(1)
     harness.advance("1s")

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from kafka_retry import ConfigError, NotScheduled
 from kafka_retry.core.event import new_task
 from kafka_retry.core.rules import parse_rule
-from kafka_retry.wire.codec import Undecodable, decode, encode
+from kafka_retry.wire.codec import Undecodable, decode
 from kafka_retry.wire.headers import read_time
 from kafka_retry.wire.ids import new_id
+from tests.support.clear import encode
 
 NOW = 1_800_000_000.0
 EVENT = encode(new_task(new_id(), "charge", "42", '{"a":1}', NOW) | {"extra": {"a": "b"}})

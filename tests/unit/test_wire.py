@@ -6,9 +6,10 @@ import pytest
 
 from kafka_retry.core.event import new_task
 from kafka_retry.handlers.diagnostics import describe
-from kafka_retry.wire.codec import Undecodable, UnknownSchema, decode, encode
+from kafka_retry.wire.codec import Undecodable, UnknownSchema, decode
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import writes_for
+from tests.support.clear import encode
 from tests.support.deployment import ROOT
 
 EVENT = new_task(new_id(), "charge", "42", '{"a":1}', 1_800_000_000.5) | {"extra": {"a": "b"}}
@@ -50,7 +51,7 @@ def test_any_error_can_be_described_and_stored():
         except Unprintable as cause:
             raise OSError("\ud800" + "x" * 10**6) from cause
     except OSError as error:
-        kind, message, traceback = describe(error)
+        kind, message, traceback, _ = describe(error)
     assert kind == "OSError" and len(message.encode()) == 2000
     assert "raise Unprintable" in traceback and "cannot be printed" in traceback
 
@@ -70,5 +71,5 @@ def test_a_long_traceback_goes_to_history_and_not_to_the_tier(app, length):
         "kind": "retrying",
         "traceback": "é" * length,
     }
-    tier, history = writes_for(event, app.settings.topics, 1.0)
+    tier, history = writes_for(event, app.settings, 1.0)
     assert (decode(history.value), decode(tier.value)) == (event, event | {"traceback": ""})

@@ -11,7 +11,7 @@ from kafka_retry.wire.records import history_write
 from kafka_retry.worker.engine.job import Job, Result
 from kafka_retry.worker.engine.partition import Ownership
 from kafka_retry.worker.engine.records import RecordJob, Stage
-from kafka_retry.worker.engine.turns import Turn, job_for
+from kafka_retry.worker.engine.turns import Turn
 
 _MOST_RECORDS, _MOST_BYTES = 1000, 1024 * 1024
 _PATIENCE = 1.0
@@ -45,7 +45,7 @@ class Blocking:
             return None
         self._mark_as_being_stored(self._chosen())
         tasks = [self._task(job, now) for job in self._jobs]
-        self._asked_at = now
+        self._asked_at, keyring = now, self._source.settings.keyring
         return Store(
             self._key_id,
             record_key(self._key),
@@ -53,7 +53,7 @@ class Blocking:
             partition.writes,
             partition.committed,
             [
-                Waiting(job.offset, task["task_id"], task["created_at"], encode(task))
+                Waiting(job.offset, task["task_id"], task["created_at"], encode(task, keyring))
                 for job, task in zip(self._jobs, tasks, strict=True)
             ],
             self._holder,
@@ -97,11 +97,11 @@ class Blocking:
         if answer.verdict is Verdict.FREE:
             self._partition.blocked.discard(self._key_id)
             jobs = jobs[: answer.known]
-        outbound, topics = self._turns.outbound, self._source.settings.topics
+        outbound, settings = self._turns.outbound, self._source.settings
         for job in jobs:
             # One that was stored before may have been cut off from its history by a crash.
             is_stored = job.offset >= answer.row.lowest_offset
-            history = (history_write(job.event, None, topics),) if is_stored else ()
+            history = (history_write(job.event, settings),) if is_stored else ()
             self._source.leave_line(job, now, wake_the_next=job is jobs[-1])
             outbound.send(job, history)
         if not jobs:
@@ -145,7 +145,7 @@ class Blocker(Blocking):
         job, partition = self.job, self._partition
         partition.blocked.add(self._key_id)
         if answer.row and answer.row.holder == self._holder:
-            self._task_job = job_for(job.event)
+            self._task_job = self._turns.job_for(job.event)
             self._task_job.started_at = job.started_at
             Turn(self._turns, self._source.queue, answer, self._asked_at).adopt(self._task_job, job)
             self._decide(now)
@@ -155,4 +155,5 @@ class Blocker(Blocking):
     def _decide(self, now: float) -> None:
         if self._task_job and self._ended:
             result, ended_at = self._ended
+            self.job.blocking = None  # or the two would be a cycle, which is seldom collected
             self._turns.outcomes.end(self._source.queue, self._task_job, result, now, ended_at)

@@ -60,24 +60,22 @@ class Engine:
         unframe: Unframe | None = None,
     ) -> None:
         """With `due_by`, it runs just the tasks due by then, and waits for each in its turn."""
-        self.control = control = Control()
+        self.control = control = Control(settings.keyring.decrypt)
         self.queues = queues = Queues(settings, handlers, control, once=due_by < inf)
         self.intake = intake = Intake(settings.topics, queues.full)
         self._backlogs = Backlogs(intake, queues)
-        self.outbound = outbound = Outbound(settings.topics)
-        self.leases = Leases(outbound)
+        self.outbound = outbound = Outbound(settings)
+        self.leases = Leases(settings, outbound)
         self.sources: list[Source] = []
         self.poison = PoisonDetector(self._all_owned, queues)
         self.truncation = TruncationCheck(settings.namespace, intake)
         self.metadata = CommitMetadata(intake, self.poison)
         self.keys = keys = KeyRequests(control, intake)
         self.outcomes = Outcomes(settings, control, queues, outbound, keys, random or Random())
-        self.key_answers = KeyAnswers(
-            settings.topics, control, queues, keys, outbound, self.outcomes
-        )
+        self.key_answers = KeyAnswers(settings, control, queues, keys, outbound, self.outcomes)
         self.order = OrderRequests()
         self.turns = Turns(
-            control, intake, queues, outbound, self.outcomes, self.poison, self.order
+            settings, control, intake, queues, outbound, self.outcomes, self.poison, self.order
         )
         self._settings = settings
         parts = control, intake, queues, self.leases, outbound, self.outcomes, self.poison

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from kafka_retry.core.event import LEASE_IN_OUTBOX
 from kafka_retry.core.leases import Token, result_for, silence
+from kafka_retry.settings import Settings
 from kafka_retry.wire.codec import encode
 from kafka_retry.wire.headers import FIRST_APPENDED_AT, read_time, write_time
 from kafka_retry.wire.ids import new_id
@@ -17,8 +18,8 @@ _EARLY_RESULT_MOVES = 600.0  # to the end of its partition, so that it holds bac
 
 
 class Leases:
-    def __init__(self, outbound: Outbound) -> None:
-        self._outbound = outbound
+    def __init__(self, settings: Settings, outbound: Outbound) -> None:
+        self._keyring, self._outbound = settings.keyring, outbound
         self._open: dict[Token, Job] = {}
         self._early: dict[Token, Job] = {}  # results whose leases are still in an outbox
         self._expire_at = 0.0
@@ -53,7 +54,9 @@ class Leases:
             if job.wake_at <= now and job.partition.caught_up and not job.expired:
                 job.expired = True
                 result = result_for(token, silence(job.event, new_id()), now)
-                write = Write(job.partition.topic, encode(result), partition=token.partition)
+                write = Write(
+                    job.partition.topic, encode(result, self._keyring), partition=token.partition
+                )
                 self._outbound.announce(write)
         for token, job in list(self._early.items()):
             if now >= job.appended_at + _EARLY_RESULT_MOVES:

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kafka_retry.core.event import CALLER, DEAD, RETRYING, Event
-from kafka_retry.core.tiers import Topics
 from kafka_retry.observe.logs import log
-from kafka_retry.wire.codec import encode
+from kafka_retry.settings import Settings
 from kafka_retry.wire.headers import AGAIN, FIRST_APPENDED_AT, write_time
 from kafka_retry.wire.records import Write, history_write, writes_for
 from kafka_retry.worker.engine.job import Job
@@ -16,10 +15,10 @@ _MOST_BYTES = 32 * 1024 * 1024
 
 
 class Outbound:
-    def __init__(self, topics: Topics) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._unsent: list[tuple[Write, Job]] = []
         self.unacknowledged_bytes = 0
-        self._topics = topics
+        self._settings, self._topics = settings, settings.topics
 
     @property
     def full(self) -> bool:
@@ -32,7 +31,7 @@ class Outbound:
 
     def record(self, job: Job, event: Event, now: float) -> None:
         """Carry the job's task on as `event`."""
-        writes = writes_for(event, self._topics, now)
+        writes = writes_for(event, self._settings, now)
         if _is_anothers(job):
             writes = writes[-1:]  # the new owner runs it again, and carries the task on
         elif event["kind"] == DEAD:
@@ -92,13 +91,15 @@ class Outbound:
             self.settle(job.settles_too)
 
     def _history(self, events: Sequence[Event]) -> tuple[Write, ...]:
-        return tuple(history_write(event, encode(event), self._topics) for event in events)
+        return tuple(history_write(event, self._settings) for event in events)
 
     def _send_with_history(self, job: Job, writes: tuple[Write, ...]) -> None:
         """A caller does not wait for its own history write, so that is made again here."""
         task = job.event
         if task["actor"] == CALLER and task["kind"] == RETRYING:
-            writes += (replace(history_write(task, job.value, self._topics), headers={AGAIN: b""}),)
+            writes += (
+                replace(history_write(task, self._settings, job.value), headers={AGAIN: b""}),
+            )
         self.send(job, writes)
 
 

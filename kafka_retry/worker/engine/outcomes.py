@@ -5,7 +5,7 @@ from random import Random
 
 from kafka_retry.core.control import HOLDING, SUPERSEDE, Control, Entry
 from kafka_retry.core.decide import Outcome, bury, decide
-from kafka_retry.core.event import DEAD, RETRYING, SUCCEEDED, Event, clip
+from kafka_retry.core.event import DEAD, RETRYING, SUCCEEDED, Event, clip, is_locked
 from kafka_retry.core.holds import DEFERRED, LONGEST_HOLD, OUR_FAULT, UNFIT, UNFIT_GRACE, hold_for
 from kafka_retry.handlers.arguments import Unfit
 from kafka_retry.handlers.diagnostics import host
@@ -16,11 +16,10 @@ from kafka_retry.observe.logs import Throttled
 from kafka_retry.observe.metrics import HandlerMetrics
 from kafka_retry.settings import Settings
 from kafka_retry.wire import headers
-from kafka_retry.wire.codec import encode
 from kafka_retry.wire.entries import put
 from kafka_retry.wire.headers import read_time, write_time
 from kafka_retry.wire.ids import new_id
-from kafka_retry.wire.records import cancellation, history_write, hold_note, merging
+from kafka_retry.wire.records import cancellation, history_write, hold_note, junk_in, merging
 from kafka_retry.worker.engine.job import CONSUMED, Deferred, Job, PastDeadline, Poison, Result
 from kafka_retry.worker.engine.keys import KeyRequests
 from kafka_retry.worker.engine.outbound import Outbound
@@ -41,7 +40,7 @@ class Outcomes:
         keys: KeyRequests,
         random: Random,
     ) -> None:
-        self.attempts = 0
+        self.attempts, self._settings = 0, settings
         self._topics, self._control, self._queues = settings.topics, control, queues
         self._outbound, self._keys, self._random = outbound, keys, random
         self._announce_at = 0.0
@@ -146,15 +145,18 @@ class Outcomes:
         self.bury(job, "it killed the worker's process, again and again", now)
 
     def hold_unfit(self, job: Job, reason: str, now: float) -> None:
-        """In a rolling deploy another worker, or this one's successor, may have the code."""
+        """In a rolling deploy another worker, or this one's successor, may have the code.
+
+        One that only lacks its encryption key waits for as long as that takes.
+        """
         since = read_time(job.headers, headers.HELD_SINCE) or now
-        if now - since >= UNFIT_GRACE:
+        if now - since >= UNFIT_GRACE and not is_locked(job.event):
             self.bury(job, reason, now)
             return
-        self._log.warning("holding task %s for up to an hour: %s", job.event["task_id"], reason)
-        if headers.HELD_SINCE not in job.headers and job.event["arguments"]:
+        self._log.warning("holding task %s: %s", job.event["task_id"], reason)
+        if headers.HELD_SINCE not in job.headers and not junk_in(job.event):
             note = hold_note(job.event, reason, now)
-            self._outbound.announce(history_write(note, encode(note), self._topics))
+            self._outbound.announce(history_write(note, self._settings))
         if now >= self._announce_at:  # so that `status` knows to look for such tasks
             self._announce_at = now + _ANNOUNCE_INTERVAL
             self._outbound.announce(put(self._topics, (HOLDING,), True, host()))

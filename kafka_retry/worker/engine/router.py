@@ -1,6 +1,6 @@
 """Where a ready record goes: to a shorter tier, to its handler's queue, or back on hold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 
 from kafka_retry.core.control import Control, Entry
@@ -21,18 +21,21 @@ from kafka_retry.core.event import (
     RUNNING,
     SUBMITTED,
     Event,
+    is_locked,
     is_task,
 )
 from kafka_retry.core.holds import DEFERRED, OUR_FAULT, UNFIT
 from kafka_retry.core.leases import outcome_in
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers.handler import Handler
-from kafka_retry.handlers.secrets import Stored
+from kafka_retry.observe.logs import Throttled
 from kafka_retry.settings import Settings
 from kafka_retry.wire import headers
-from kafka_retry.wire.codec import Undecodable, Unframe, UnknownSchema, Unresolved
+from kafka_retry.wire.codec import Undecodable, Unframe, UnknownSchema, Unresolved, encode
 from kafka_retry.wire.ids import derived_id
-from kafka_retry.wire.records import Write, cancellation, read_task, wrap_junk
+from kafka_retry.wire.records import Write, cancellation, clip_junk, junk_in, read_task, wrap_junk
+from kafka_retry.wire.schemas import ENCRYPTED_PREFIX
+from kafka_retry.wire.sealing import why_locked
 from kafka_retry.worker.engine.intake import Intake
 from kafka_retry.worker.engine.job import JOB_OVERHEAD, Job, PastDeadline
 from kafka_retry.worker.engine.keys import KeyRequests
@@ -63,11 +66,13 @@ class Router:
     _keys: KeyRequests
     _turns: Turns
     _unframe: Unframe | None
+    _log: Throttled = field(default_factory=Throttled)
 
     def advance(self, job: Job, now: float) -> None:
         # The headers are enough to pass a record on, unless a marker might concern it.
         moves_on = job.wake_at > now or job.must_move
-        if moves_on and not self._control.has_markers and job.size <= _LARGEST_JOB:
+        may_pass = moves_on and not self._control.has_markers and job.size <= _LARGEST_JOB
+        if may_pass and not self._must_encrypt(job):
             self._outbound.forward(job, now)
             return
         try:
@@ -88,14 +93,29 @@ class Router:
         if job.size > _LARGEST_JOB:
             raise Undecodable(f"it is larger than {MAX_EVENT_BYTES:,} bytes")
         try:
-            task = read_task(job.value, job.headers, job.appended_at, self._unframe)
-            if task["secrets"]:  # which could not be kept out of errors unless they are JSON
-                Stored(task["arguments"], task["secrets"]).secret_texts()
+            keyring = self._settings.keyring
+            task = read_task(job.value, job.headers, job.appended_at, keyring, self._unframe)
+            if (junk := junk_in(task)) and not is_locked(
+                task
+            ):  # replayed in its encrypted wrapping
+                job.value, job.key = junk
+                return self._decode(job)
             return task
         except Undecodable:
             raise
         except Exception as error:
             raise Undecodable(f"reading it raised {type(error).__name__}") from None
+
+    def _must_encrypt(self, job: Job) -> bool:
+        return self._settings.keyring.encrypts and not (job.value or b"").startswith(
+            ENCRYPTED_PREFIX
+        )
+
+    def _write_anew(self, job: Job) -> None:
+        """So that whatever passes its value on, as a hop does, passes it on encrypted."""
+        job.value = encode(job.event, self._settings.keyring)
+        job.headers.pop(headers.SCHEMA_ID, None)
+        job.headers.setdefault(headers.HANDLER, job.event["handler"].encode())
 
     def _read_again(self, job: Job, at: float) -> None:
         """Instead of a hold, since a lease or a result must keep its partition and its order."""
@@ -106,8 +126,13 @@ class Router:
         """The event has the last word: headers may be missing or wrong."""
         handler = self._queues.handler(task["handler"])
         kind = task["kind"]
+        if "sealed" in task and is_locked(task):
+            self._wait_for_key(job, now)
+            return
         if handler and is_task(task):
             handler.complete(task, is_new=kind in (SUBMITTED, FAILED))
+        if self._must_encrypt(job):
+            self._write_anew(job)
         has_key = handler is not None and handler.unique and bool(task["key"])
         if kind in (RUNNING, RESULT):
             self._follow_lease(job, task, now)
@@ -131,6 +156,20 @@ class Router:
             self._outcomes.bury_poison(job, now)
         else:
             self._queue(handler, job, task, now)
+
+    def _wait_for_key(self, job: Job, now: float) -> None:
+        task = job.event
+        if job.partition.kind.has_leases:
+            self._log.warning("%s is waiting: %s", job.partition, why_locked(task))
+            self._read_again(job, now + _FAULT_PAUSE)
+        elif is_task(task) and self._control.is_marked(task):
+            self._outcomes.close_marked(job, now)
+        elif job.wake_at > now or job.must_move:
+            self._outbound.forward(job, now)
+        elif is_task(task):
+            self._outcomes.hold_unfit(job, why_locked(task), now)
+        else:
+            self._outcomes.hold(None, job, UNFIT, now)
 
     def _is_marked(self, task: Event, has_key: bool) -> bool:
         """A cancel that came late leaves a `unique` task to the key table, which knows whether it
@@ -168,9 +207,9 @@ class Router:
         task = lease.event
         event_id = derived_id(task["task_id"], task["generation"], result["attempt"])
         outcome = outcome_in(result, task, event_id, ended_at)
-        if task["secrets"]:
-            outcome.hide(Stored(task["arguments"], task["secrets"]).hider())
         handler = self._queues.handler(task["handler"])
+        if task["secrets"] or (handler and handler.has_secrets):
+            outcome.hide()
         if handler and not result["reason"]:
             queue = self._queues.find(handler, task["lane"])
             self._outcomes.attempted(queue, lease, outcome, now, ended_at)
@@ -257,12 +296,15 @@ class Router:
         partition = job.partition
         origin = f"{partition.topic}/{partition.number}/{job.offset}"
         job.event = wrap_junk(Write(partition.topic, job.value, job.key, job.headers), origin, now)
+        clipped = ""
+        if self._settings.keyring.encrypts and job.size > 2 * MAX_EVENT_BYTES:
+            clipped = clip_junk(job.event)  # since it will no longer compress
         if isinstance(error, Unresolved) and partition.kind.has_leases:
             self._read_again(job, now + _REGISTRY_PAUSE)
         elif isinstance(error, Unresolved):
             self._outcomes.hold(None, job, DEFERRED, now)
         elif not isinstance(error, UnknownSchema):
-            self._outcomes.bury(job, f"the record is not an event: {error}", now)
+            self._outcomes.bury(job, f"the record is not an event: {error}{clipped}", now)
         elif job.wake_at > now:
             self._outbound.forward(job, now)
         else:

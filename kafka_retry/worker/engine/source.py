@@ -21,7 +21,7 @@ from kafka_retry.worker.engine.opening import REVIEW_INTERVAL, Opening
 from kafka_retry.worker.engine.partition import Ownership
 from kafka_retry.worker.engine.reading import Reading
 from kafka_retry.worker.engine.records import RecordJob, SourcePartition, Stage
-from kafka_retry.worker.engine.turns import Turns, job_for
+from kafka_retry.worker.engine.turns import Turns
 
 # Records behind a slow key are kept too, so that the reading can go on to other keys.
 _MOST_IN_LINES = 10_000
@@ -184,7 +184,7 @@ class Source(Reading[SourcePartition]):
         else:
             self.leave_line(job, now)
             if partition.ownership is not Ownership.GONE:  # or its new owner runs it again
-                task = job_for(self.task_of(job, now))
+                task = self.turns.job_for(self.task_of(job, now))
                 task.started_at, task.settles_too = job.started_at, job
                 self.turns.outcomes.end(self.queue, task, result, now)
 
@@ -195,6 +195,7 @@ class Source(Reading[SourcePartition]):
             partition.lines.pop(job.key, None)  # type: ignore[arg-type]
         elif wake_the_next:
             self._wake(job.behind, now)
+        job.behind = None
 
     def forget(self, job: RecordJob) -> None:
         """Its partition's next owner will read it again."""
@@ -204,6 +205,7 @@ class Source(Reading[SourcePartition]):
         """Dated now, by the broker's clock, as cancels are."""
         task = job.event
         task["created_at"], task["at"] = now + self.turns.intake.skew, now
+        self.handler.complete(task)
         return task
 
     def sweep(self, now: float) -> None:

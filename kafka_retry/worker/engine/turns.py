@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kafka_retry.core.control import Control
 from kafka_retry.core.decide import deadline_of
-from kafka_retry.core.event import DEAD, DISCARDED, FINISHED, ORDER, Event
+from kafka_retry.core.event import DEAD, DISCARDED, FINISHED, ORDER, Event, is_locked
 from kafka_retry.core.holds import DEFERRED
 from kafka_retry.core.order import (
     EMPTY,
@@ -18,9 +18,11 @@ from kafka_retry.core.order import (
     Verdict,
     stage_of,
 )
+from kafka_retry.settings import Settings
 from kafka_retry.wire.codec import decode, encode
 from kafka_retry.wire.headers import headers_of
 from kafka_retry.wire.ids import new_id
+from kafka_retry.wire.sealing import why_locked
 from kafka_retry.worker.engine.asking import OrderRequests
 from kafka_retry.worker.engine.intake import Intake
 from kafka_retry.worker.engine.job import Job, PastDeadline
@@ -42,15 +44,9 @@ _READ_AHEAD = 8 * 1024 * 1024  # bytes, shared among all turns
 _LEAST_READ, _MOST_READ = 8 * 1024, 256 * 1024
 
 
-def job_for(task: Event, value: bytes | None = None) -> Job:
-    """For a task that no record in Kafka carries yet."""
-    job = Job(NOWHERE, -1, None, value or encode(task), headers_of(task), task["created_at"], 0.0)
-    job.event = task
-    return job
-
-
 @dataclass
 class Turns:
+    settings: Settings
     control: Control
     intake: Intake
     queues: Queues
@@ -74,6 +70,13 @@ class Turns:
         """For the copy of a first task that has come due, or to take up a stranded key."""
         self.requests.ask(_Taking(self, queue, key_id, copy, new_id()))
 
+    def job_for(self, task: Event, value: bytes | None = None) -> Job:
+        """For a task that no record in Kafka carries yet."""
+        value = value or encode(task, self.settings.keyring)
+        job = Job(NOWHERE, -1, None, value, headers_of(task), task["created_at"], 0.0)
+        job.event = task
+        return job
+
     def step(self, now: float) -> None:
         while self.to_go_on:
             self.to_go_on.popleft().go_on(now)
@@ -87,6 +90,8 @@ class Turns:
         job.deadline = deadline_of(job.event, queue.handler.in_force.policy) or job.deadline
         if self.control.is_marked(job.event):
             self.outcomes.close_marked(job, now)
+        elif is_locked(job.event):
+            self.outcomes.hold_unfit(job, why_locked(job.event), now)
         elif self.poison.is_looking and self.poison.is_guilty(job):
             self.outcomes.bury_poison(job, now)
         elif job.deadline < now:
@@ -225,11 +230,11 @@ class Turn:
             return
         position, value = self._upcoming.popleft()
         self._turns.bytes -= len(value)
-        task = decode(value)
+        task = decode(value, self._turns.settings.keyring)
         task["due_at"] = now
         while self._turns.control.is_superseded(task):  # by a copy that a crash cut off
             task["generation"] += 1
-        job = self._attempt = job_for(task, None if task["generation"] else value)
+        job = self._attempt = self._turns.job_for(task, None if task["generation"] else value)
         self._add(job, range(position, position + len(value)))
         self._turns.admit(self._queue, job, now)
 

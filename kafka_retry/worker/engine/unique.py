@@ -6,7 +6,7 @@ from kafka_retry.core.control import Control, Entry
 from kafka_retry.core.event import CALLER, RUNNING
 from kafka_retry.core.holders import Answer, Verdict
 from kafka_retry.core.holds import DEFERRED
-from kafka_retry.core.tiers import Topics
+from kafka_retry.settings import Settings
 from kafka_retry.wire.entries import put_cancel
 from kafka_retry.worker.engine.job import Job
 from kafka_retry.worker.engine.keys import KeyRequests
@@ -20,7 +20,7 @@ _DONE = "a later call succeeded"
 
 @dataclass
 class KeyAnswers:
-    _topics: Topics
+    _settings: Settings
     _control: Control
     _queues: Queues
     _requests: KeyRequests
@@ -51,7 +51,7 @@ class KeyAnswers:
             self._outbound.settle(job)
         elif verdict is Verdict.TO_CANCEL:
             before = self._requests.done_before(task)
-            marker = put_cancel(self._topics, task["handler"], task["key"], _DONE, CALLER, before)
+            marker = put_cancel(self._settings, task["handler"], task["key"], _DONE, CALLER, before)
             self._outbound.send(job, (marker,))
         elif self._control.is_marked(task):
             self._outcomes.close_marked(job, now)

@@ -10,7 +10,7 @@ from kafka_retry.calling.sender import Sender, off_loop
 from kafka_retry.core.attempt import running
 from kafka_retry.core.decide import Outcome
 from kafka_retry.core.errors import ConfigError, NotScheduled, Unavailable
-from kafka_retry.core.event import FAILED, NOT_RETRYABLE, POSITIONS, SUCCEEDED, Event
+from kafka_retry.core.event import FAILED, NOT_RETRYABLE, POSITIONS, RAW_IS_RECORD, SUCCEEDED, Event
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers.arguments import Unfit
 from kafka_retry.handlers.attempt import run, run_async
@@ -18,7 +18,7 @@ from kafka_retry.handlers.consuming import TopicHandler
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.handlers.payloads import Unreadable
-from kafka_retry.handlers.records import RAW_IS_RECORD, record_id, record_key, record_of
+from kafka_retry.handlers.records import record_id, record_key, record_of
 from kafka_retry.observe import tracing
 from kafka_retry.wire.headers import trace_in
 from kafka_retry.wire.ids import new_event_id
@@ -97,7 +97,8 @@ class _Retry(Frame):
             name = FAILED
         if handler.signature.is_mismatch(error, self.args, self.kwargs):
             self.unfit = Unfit(f"the arguments do not fit the handler: {error}")
-        self.outcome = handler.outcome_of(error, name, job.event, job.started_at)
+        is_secret = self.has_met_a_secret or handler.has_secrets or bool(job.event["secrets"])
+        self.outcome = handler.outcome_of(error, name, job.started_at, is_secret)
         return self.to_store(None if name == NOT_RETRYABLE else error)
 
     def after(self, inner: list[Failure], began: float | None = None) -> None:

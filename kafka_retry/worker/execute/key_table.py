@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from kafka_retry.core.control import DATABASE, Control
 from kafka_retry.core.errors import ConfigError, Unavailable
-from kafka_retry.db import database, keys, order
+from kafka_retry.db import blinding, database, keys, order
 from kafka_retry.handlers.diagnostics import host
 from kafka_retry.kafka.cluster import connect
 from kafka_retry.kafka.control import read_control
@@ -93,7 +93,7 @@ class KeyTable:
             return None
 
     def _apply_keys(self, batch: list[Any]) -> list[Any]:
-        return keys.apply(self.database, self._settings.namespace, batch, time.time())
+        return keys.apply(self.database, self._settings.namespace, batch, time.time(), self._blind)
 
     def _apply_order(self, batch: list[Any]) -> list[Any]:
         now = time.time() + self._engine.intake.skew
@@ -104,6 +104,7 @@ class KeyTable:
         if self._id:
             return
         database.migrate(self.database)
+        self._blind = blinding.blinder(self.database, self._settings)
         found = keys.database_id(self.database)
         with connect(self._settings, "workers") as cluster:
             if not (control := read_control(cluster)).all(DATABASE):

@@ -5,7 +5,7 @@ import time
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, NamedTuple
 
-from kafka_retry.core.control import BREAKERS
+from kafka_retry.core.control import BREAKERS, SWEPT, Entry
 from kafka_retry.core.offsets import Name
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.kafka import clients, topics
@@ -16,6 +16,7 @@ from kafka_retry.worker.engine.engine import Engine
 from kafka_retry.worker.maintenance.gauges import Gauges, View
 from kafka_retry.worker.maintenance.prune import MARKER_MARGIN, close_cancelled, prune
 from kafka_retry.worker.maintenance.reports import Report
+from kafka_retry.worker.maintenance.sweep import sweep
 from kafka_retry.worker.maintenance.trim import Trimmer, find_unseen
 from kafka_retry.worker.recovery.truncation import Questions
 
@@ -32,6 +33,7 @@ class _Snapshot(NamedTuple):
     breakers: list[tuple[str, str]]
     cancels_heard: int
     handlers: list[Handler]
+    swept: Entry | None
 
 
 class Maintenance:
@@ -80,6 +82,7 @@ class Maintenance:
                 breakers,
                 engine.cancels_heard,
                 engine.queues.handlers(),
+                engine.control.all(SWEPT).get(()),
             )
             self._work.put((engine.truncation.ask(), snapshot))
         elif in_a_hurry and (questions := engine.truncation.ask()):
@@ -129,6 +132,8 @@ class Maintenance:
             if tick >= self._prune_at:
                 self._prune_at = tick + MARKER_MARGIN
                 prune(cluster, seen.handlers, seen.broker_now, self._database)
+            if not seen.swept or seen.broker_now >= seen.swept.at + self._settings.sweep_interval:
+                sweep(cluster, not seen.swept, seen.broker_now)
 
     def _close_cancelled(self, cluster: Cluster, seen: _Snapshot) -> None:
         """Twice after each cancel, since a task may have been dying just as it came."""

@@ -9,6 +9,7 @@ from kafka_retry.core.control import (
     BREAKERS,
     CANCELS,
     CHANGE,
+    ERASED,
     HOLDING,
     MARKERS,
     SOURCE,
@@ -18,6 +19,7 @@ from kafka_retry.core.control import (
     Key,
 )
 from kafka_retry.core.event import Event
+from kafka_retry.core.holders import Row
 from kafka_retry.core.holds import UNFIT_GRACE
 from kafka_retry.core.order import source_id
 from kafka_retry.handlers.handler import Handler
@@ -59,10 +61,10 @@ def close_cancelled(
             if marker := control.canceller(letter.event):
                 yield letter, marker
 
-    found, topics = cancelled(), cluster.settings.topics
+    found, settings = cancelled(), cluster.settings
     while part := list(islice(found, _PART)):
         events = [cancellation(letter.event, marker, cluster.now()) for letter, marker in part]
-        cluster.publish(write for event in events for write in writes_for(event, topics, 0))
+        cluster.publish(write for event in events for write in writes_for(event, settings, 0))
         cluster.publish(letter.removal for letter, _ in part)  # only now that history has it
     return not database or _drop_waiting(cluster, control, database)
 
@@ -74,12 +76,14 @@ def _drop_waiting(cluster: Cluster, control: Control, database: "Engine") -> boo
 
     def on_record(tasks: list[Event]) -> None:
         events = (cancellation(t, marker, now) for t in tasks if (marker := control.canceller(t)))
-        cluster.publish(writes_for(event, settings.topics, now)[0] for event in events)
+        cluster.publish(writes_for(event, settings, now)[0] for event in events)
 
     is_complete = True
     for (name,), entry in control.all(SOURCE).items():
         source = source_id(settings.namespace, entry.value["group"])
-        is_complete &= blocked.drop_cancelled(database, source, name, control, now, on_record)
+        is_complete &= blocked.drop_cancelled(
+            database, source, name, control, settings.keyring, now, on_record
+        )
     return is_complete
 
 
@@ -92,19 +96,21 @@ def prune(
     if not close_cancelled(cluster, control, handlers, database):
         spent = []
     if database:
-        from kafka_retry.db import keys
+        from kafka_retry.db import blinding, keys
 
-        keys.tidy(
-            database,
-            settings.namespace,
-            now - _KEYS_KEPT,
-            lambda name, key, row: is_cancelled(control, name, key, row.task_id, row.created_at),
-        )
+        blind = blinding.blinder(database, settings)
+        meant = {blind(key): key for _, key in control.cancelled_keys()}
+
+        def cancelled(name: str, key: str, row: Row) -> bool:
+            return is_cancelled(control, name, meant.get(key, key), row.task_id, row.created_at)
+
+        keys.tidy(database, settings.namespace, now - _KEYS_KEPT, cancelled)
     changes = sorted(control.all(CHANGE).items(), key=lambda item: item[1].at)
     spent += [(CHANGE, *key) for key, _ in changes[:-_CHANGES_KEPT]]
     for kind in BREAKERS, STOPPED:
         reports = control.all(kind).items()
         spent += [(kind, *key) for key, entry in reports if entry.at < now - _STALE_REPORT]
+    spent += [(ERASED, *key) for key, e in control.all(ERASED).items() if e.value["until"] < now]
     holding = control.all(HOLDING).get(())
     if holding and holding.at < now - 2 * UNFIT_GRACE:
         spent.append((HOLDING,))

@@ -69,7 +69,7 @@ def without_boxes(event: Event, *names: str) -> Event:
     if not (sealed := event.get("sealed")) or sealed.opened is not None:
         return event
     kept = {name: box for name, box in sealed.boxes.items() if name not in names}
-    return event | {"sealed": sealed._replace(boxes=kept)}
+    return {**event, "sealed": sealed._replace(boxes=kept)}
 
 
 def key_ids(event: Event) -> set[str]:

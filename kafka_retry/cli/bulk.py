@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import typer
@@ -13,6 +13,8 @@ from kafka_retry.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from kafka_retry.core.filters import Filter
+    from kafka_retry.kafka.dead_letters import DeadLetter
+    from kafka_retry.operate.tasks import Found
 
 
 @dataclass
@@ -26,7 +28,7 @@ class Bulk:
         verb: str,
         done: str,
         wanted: "Filter",
-        count: Callable[["Filter"], int],
+        find: Callable[["Filter"], Iterable["DeadLetter | Found"]],
         steps: Callable[["Filter"], Iterable[int]],
         ask: bool,
         on_dead_letters: bool = True,
@@ -36,12 +38,14 @@ class Bulk:
         from rich.console import Console
 
         total, as_of = None, time.time()
-        if self.dry_run or (ask and not self.yes):
-            total = count(wanted)
-            wanted = wanted.as_confirmed(as_of, total if on_dead_letters else None)
         if self.dry_run:
-            self._report(f"would {verb}", total or 0)
-            return total or 0
+            self._report(f"would {verb}", total := sum(1 for _ in find(wanted)))
+            return total
+        if ask and not self.yes and on_dead_letters:
+            wanted = wanted.frozen_to(each.event for each in find(wanted))
+            total = len(wanted.frozen or ())
+        elif ask and not self.yes:  # a cancel may be a single marker, which only a time can bound
+            total, wanted = sum(1 for _ in find(wanted)), replace(wanted, created_before=as_of)
         if total:
             if not sys.stdin.isatty():
                 raise ConfigError(f"this would {verb} {total:,}; add --yes to go ahead")

@@ -19,6 +19,7 @@ def set_(
     target: Target,
     values: Annotated[list[str], typer.Argument(metavar="SETTING=VALUE...")],
     handler: Scope = None,
+    lane: Lane = None,
     as_json: Json = False,
 ) -> None:
     """Set rule, attempts, timeout, concurrency, rate, retries (local|kafka) or enabled (on|off)."""
@@ -27,7 +28,7 @@ def set_(
     if bare := [value for value in values if "=" not in value]:
         raise ConfigError(f"write SETTING=VALUE, as in rate=200/s, not {bare[0]!r:.60}")
     pairs = dict(value.split("=", 1) for value in values)
-    _say(config.set_values(target.settings(), handler, pairs), as_json)
+    _say(config.set_values(target.settings(), handler, pairs, lane=_lane(lane)), as_json)
 
 
 @cli.add
@@ -35,12 +36,13 @@ def unset(
     target: Target,
     names: Annotated[list[str], typer.Argument(metavar="SETTING...")],
     handler: Scope = None,
+    lane: Lane = None,
     as_json: Json = False,
 ) -> None:
     """Go back to what the code says."""
     from kafka_retry.operate import config
 
-    _say(config.unset(target.settings(), handler, names), as_json)
+    _say(config.unset(target.settings(), handler, names, lane=_lane(lane)), as_json)
 
 
 @cli.add

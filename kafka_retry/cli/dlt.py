@@ -28,7 +28,7 @@ _TABLE_ROWS = 100
 
 @cli.add
 def summary(target: Target, which: Which, topic: Topic = None, as_json: Json = False) -> None:
-    """Count dead letters by handler and error."""
+    """Count dead letters by handler and error, whatever the ids and numbers in its message."""
     from kafka_retry.cli import output
     from kafka_retry.operate.dead_letters import dead_letters, summarise
 
@@ -38,7 +38,7 @@ def summary(target: Target, which: Which, topic: Topic = None, as_json: Json = F
         | {n: datetime.fromtimestamp(getattr(group, n), UTC) for n in ("first", "last")}
         for group in groups
     ]
-    columns = "count", "handler", "error", "first", "last", "example"
+    columns = "count", "handler", "cause", "first", "last"
     output.print_records(
         records, columns, as_json, f"Dead letters: {sum(g.count for g in groups):,}"
     )
@@ -149,7 +149,7 @@ def replay(
         "replay",
         "replayed",
         wanted,
-        lambda wanted: sum(1 for _ in dead_letters.matching(settings, wanted, topic, repairs)),
+        lambda wanted: dead_letters.matching(settings, wanted, topic, repairs),
         lambda wanted: dead_letters.replay(
             settings, wanted, rate=pace, repairs=repairs, topic=topic, to=to
         ),
@@ -170,7 +170,7 @@ def discard(target: Target, which: Which, bulk: Bulk, topic: Topic = None) -> No
         "discard",
         "discarded",
         wanted,
-        lambda wanted: sum(1 for _ in dead_letters.matching(settings, wanted, topic)),
+        lambda wanted: dead_letters.matching(settings, wanted, topic),
         lambda wanted: dead_letters.discard(settings, wanted, topic=topic),
         ask=not wanted.task_ids,
     )

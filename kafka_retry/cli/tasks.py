@@ -45,7 +45,10 @@ def list_(
         if not (tasks := queries.list_tasks(*history, wanted, status)):
             _check_namespace(*history)
     rows = tasks if as_json else [_as_shown(task) for task in tasks]
+    columns: tuple[str, ...]
     columns = "task_id", "handler", "key", "status", "attempts", "next_due_at", "last_error"
+    if any(task["lane"] for task in tasks):
+        columns = *columns[:3], "lane", *columns[3:]
     output.print_records(rows, columns, as_json, "" if tasks else "No tasks.")
 
 
@@ -106,7 +109,7 @@ def _act(target: Target, which: Which, bulk: Bulk, ids: list[str] | None, cancel
     done = bulk.run(
         *(("cancel", "cancelled") if cancelling else ("run now", "due now")),
         wanted,
-        lambda wanted: tasks.count(settings, wanted, dead_too=cancelling),
+        lambda wanted: tasks.matching(settings, wanted, dead_too=cancelling),
         lambda wanted: act(settings, wanted),
         ask,
         on_dead_letters=False,

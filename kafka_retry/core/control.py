@@ -12,6 +12,7 @@ GROUP: Final = "group"  # (): the worker group's id
 DATABASE: Final = "database"  # (): the id of the one that has the key table
 CONFIG: Final = "config"  # (handler, field): text
 PAUSE: Final = "pause"  # (handler, lane)
+LANE_RATE: Final = "lane-rate"  # (handler, lane): text
 CANCEL_TASK: Final = "cancel-task"  # (task id)
 CANCEL: Final = "cancel"  # (handler, key): its tasks that were stored by the entry's time
 # (handler, key, time): the same, by an earlier time. Its own key keeps it from replacing a later
@@ -31,7 +32,7 @@ ERASED: Final = "erased"  # (an id): tasks that must stay out of history, and un
 SWEPT: Final = "swept"  # (): when quiet partitions were last written to, so that Kafka cleans them
 
 KEY_PARTS = dict.fromkeys((GROUP, DATABASE, HOLDING, SWEPT), 0) | dict.fromkeys(
-    (CONFIG, PAUSE, CANCEL), 2
+    (CONFIG, PAUSE, LANE_RATE, CANCEL), 2
 )
 KEY_PARTS |= dict.fromkeys((CANCEL_TASK, SUPERSEDE, CHANGE, HANDLER, ALIAS, BREAKERS), 1)
 KEY_PARTS |= dict.fromkeys((SOURCE, STOPPED, ERASED), 1) | dict.fromkeys(
@@ -118,6 +119,11 @@ class Control:
     def is_paused(self, handler: str, lane: str) -> bool:
         paused = self.all(PAUSE)
         return any((name, where) in paused for name in self.names(handler) for where in ("", lane))
+
+    def lane_rate(self, handler: str, lane: str) -> str:
+        """Empty unless the lane has its own."""
+        entries = (self.all(LANE_RATE).get((name, lane)) for name in self.names(handler))
+        return next((str(entry.value) for entry in entries if entry), "")
 
     def canceller(self, task: Event) -> Entry | None:
         """The marker that cancels this task, if one does."""

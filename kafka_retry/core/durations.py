@@ -10,6 +10,7 @@ MAX_DELAY = 366 * 86400.0
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _PART = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d) ?"
 _WHOLE = re.compile(f"(?:{_PART}){{1,5}}")
+_UNIT_WORDS = re.compile(r"(?<=[0-9 /])(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r|(d)ay)s?\b")
 
 
 def parse_duration(duration: object) -> float:
@@ -35,3 +36,8 @@ def format_duration(seconds: float) -> str:
         if count and not rest:
             return f"{count}{unit}"
     return "0s"
+
+
+def with_short_units(text: str) -> str:
+    """`90 minutes` as `90 m`, and `10/sec` as `10/s`."""
+    return _UNIT_WORDS.sub(lambda match: match[match.lastindex or 0], text)

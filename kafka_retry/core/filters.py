@@ -1,27 +1,37 @@
-"""Which tasks an operation is about, and times as people type them."""
+"""Which tasks an operation is about."""
 
 import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime, time, timedelta
+from datetime import datetime, tzinfo
 from functools import cached_property
 from math import inf
 from string import punctuation
 from typing import Any, Self
 from uuid import UUID
 
-from kafka_retry.core.durations import parse_duration
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import OTHER_KEY, RAW_IS_SECRET, Event
 from kafka_retry.core.keys import spellings
+from kafka_retry.core.times import parse_time
 
-_UNIT_WORDS = re.compile(r"(?<=[0-9 ])(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)(?:ou)?r|(d)ay)s?\b")
 _SPECIAL_CASES = {
     "\N{GREEK SMALL LETTER SIGMA}": {"\N{GREEK SMALL LETTER FINAL SIGMA}"},
     "i": {"\N{LATIN CAPITAL LETTER I WITH DOT ABOVE}", "\N{LATIN SMALL LETTER DOTLESS I}"},
 }
-_DAYS_BACK = {"today": 0, "yesterday": 1}
+# A word with a digit or an @ in it, unless it is an HTTP status.
+_PARTICULAR = re.compile(
+    r"((?:http|status|code)\W{1,3}[1-5][0-9][0-9]\b)|(?<![\w@.-])(?=[\w@.-]*[0-9@])[\w@.-]+",
+    re.IGNORECASE,
+)
+_MOST_OF_A_MESSAGE = 160
+
+
+class BadField(ConfigError):
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,7 @@ class Filter:
     aliases: tuple[str, ...] = ()  # the handler's other names
     text: str | None = None  # whole words of the arguments, in any case
     more_keys: frozenset[str] = frozenset()  # spellings of the key
+    frozen: frozenset[str] | None = None  # the only ones, each as `version_name` gives it
 
     @cached_property
     def handlers(self) -> set[str]:
@@ -68,15 +79,9 @@ class Filter:
     def finds_text(self, *texts: str) -> bool:
         return not self.text or any(re.search(self.text_pattern, each) for each in texts)
 
-    def as_confirmed(self, as_of: float, dead_letters: int | None = None) -> Self:
-        """Without what comes to match while a person reads the question.
-
-        A dead letter is new when it dies, and no more are taken than were counted. An open task
-        changes with each attempt, so there it is the creation that counts.
-        """
-        if dead_letters is None:
-            return replace(self, created_before=as_of)
-        return replace(self, until=min(self.until or inf, as_of), limit=dead_letters)
+    def frozen_to(self, events: Iterable[Event]) -> Self:
+        """Just these, as they are now: not one that comes to match later, or that dies again."""
+        return replace(self, frozen=frozenset(map(version_name, events)))
 
     def matches(self, event: Event) -> bool:
         return (
@@ -87,14 +92,18 @@ class Filter:
             and (self.since is None or event["at"] >= self.since)
             and (self.until is None or event["at"] < self.until)
             and (self.created_before is None or event["created_at"] <= self.created_before)
-            and self.cause in (None, cause_of(event))
+            and (self.frozen is None or version_name(event) in self.frozen)
+            and (self.cause is None or self.cause == cause_of(event))
             and (not self.error or bool(re.search(self.error_pattern, _error_text(event))))
             and (not self.text or self.finds_text(event["arguments"], _value_text(event)))
         )
 
 
 def parse_filter(
-    texts: Mapping[str, str | None], task_ids: Iterable[str] = (), limit: int | None = None
+    texts: Mapping[str, str | None],
+    task_ids: Iterable[str] = (),
+    limit: int | None = None,
+    zone: tzinfo | None = None,
 ) -> Filter:
     """From what a person typed, in a command or on a page. Spaces in a key or a lane count."""
     given: dict[str, Any] = {
@@ -102,11 +111,20 @@ def parse_filter(
         for name, text in texts.items()
         if text is not None
     }
-    now = datetime.now()  # noqa: DTZ005
-    given |= {name: parse_time(given[name], now) for name in ("since", "until") if name in given}
-    if given.get("since", -inf) >= given.get("until", inf):
-        raise ConfigError("`since` must be earlier than `until`")
-    return Filter(task_ids=frozenset(map(parse_task_id, task_ids)), limit=limit, **given)
+    now, field = datetime.now(zone), ""
+    try:
+        for field in filter(given.__contains__, ("since", "until")):
+            given[field] = parse_time(given[field], now)
+        if given.get("since", -inf) >= given.get("until", inf):
+            raise ConfigError("`since` must be earlier than `until`")
+        field = "id"
+        return Filter(task_ids=frozenset(map(parse_task_id, task_ids)), limit=limit, **given)
+    except ConfigError as error:
+        raise BadField(field, str(error)) from None
+
+
+def version_name(event: Mapping[str, Any]) -> str:
+    return f"{event['task_id']}.{event['generation']}"
 
 
 def parse_task_id(text: str) -> str:
@@ -117,8 +135,11 @@ def parse_task_id(text: str) -> str:
 
 
 def cause_of(dead: Event) -> str:
-    """What dead letters are grouped by."""
-    return dead["error_type"] or dead["reason"]
+    """What dead letters are grouped by: the error, without its ids and numbers."""
+    kind, text = dead["error_type"], dead["error_message"] if dead["error_type"] else dead["reason"]
+    line = " ".join(text[: 4 * _MOST_OF_A_MESSAGE].replace("\0", " ").split())
+    pattern = _PARTICULAR.sub(lambda match: match[1] or "#", line)[:_MOST_OF_A_MESSAGE].rstrip()
+    return ": ".join(filter(None, (kind, pattern)))
 
 
 def _keys_of(event: Event) -> tuple[str, str | None]:
@@ -148,37 +169,3 @@ def _value_text(event: Event) -> str:
 
 def _error_text(event: Event) -> str:
     return f"{event['error_type']}: {event['error_message']}\n{event['reason']}"
-
-
-def parse_time(text: str, now: datetime) -> float:
-    """`2h`, `90 minutes ago`, `03:15`, `yesterday 23:00`, or ISO 8601.
-
-    `now` is naive and local, as is any time that names no offset.
-    """
-    typed = " ".join(text.lower().split())
-    day, _, clock = typed.partition(" ")
-    try:
-        if typed == "now":
-            return now.timestamp()
-        if day in _DAYS_BACK:
-            date = now.date() - timedelta(_DAYS_BACK[day])
-            return datetime.combine(date, _clock(clock or "0:00")).timestamp()
-        if re.fullmatch(r"[0-9]{1,2}:[0-9:]+", typed):  # the last time that the clock showed it
-            today = datetime.combine(now.date(), _clock(typed))
-            return (today if today <= now else today - timedelta(1)).timestamp()
-        if re.match(r"[0-9]{4}-", typed):
-            iso = re.sub(r" ?(UTC|GMT)$| (?=[+-])", lambda m: "Z" if m[1] else "", typed.upper())
-            return datetime.fromisoformat(iso).timestamp()
-        short = _UNIT_WORDS.sub(lambda m: m[m.lastindex or 0], typed.removesuffix(" ago"))
-        weeks = re.fullmatch(r"([0-9]{1,2}) ?w(eeks?)?", short)
-        return now.timestamp() - parse_duration(
-            f"{7 * int(weeks[1])}d" if weeks else short.lstrip("-")
-        )
-    except (ValueError, OverflowError):
-        raise ConfigError(
-            f"{text!r:.60} is not a time: write it as in 2h, 03:15, yesterday or 2027-01-31 03:15"
-        ) from None
-
-
-def _clock(text: str) -> time:
-    return time.fromisoformat(text if text[2:3] == ":" else f"0{text}")

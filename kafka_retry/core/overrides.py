@@ -4,14 +4,19 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from kafka_retry.core.durations import parse_duration
+from kafka_retry.core.durations import parse_duration, with_short_units
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.rules import MAX_RETRIES, parse_rule
 
 
+def short_rate(text: str) -> str:
+    """`30 per minute` as `30/m`, which is how a rate is stored."""
+    return with_short_units(re.sub(r" *(/| per | an? ) *", "/", text.strip().lower()[:60]))
+
+
 def parse_rate(text: object) -> float:
     """A second's share of `200`, `200/s`, `30/m` or `10/5m`."""
-    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) *(?:/ *(.+))?", str(text).strip())
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)(?:/(.+))?", short_rate(str(text)))
     if match and float(match[1]) > 0:
         period = match[2] or "s"
         if seconds := parse_duration(period if period[0].isdigit() else f"1{period}"):

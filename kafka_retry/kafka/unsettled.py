@@ -18,6 +18,7 @@ class Unsettled(NamedTuple):
     headers: Headers
     name: Name
     appended_at: float
+    is_paced: bool  # passed over, for a pause or a rate
 
 
 def read_unsettled(cluster: Cluster) -> Iterator[Unsettled]:
@@ -30,13 +31,13 @@ def read_unsettled(cluster: Cluster) -> Iterator[Unsettled]:
             offsets: Offsets[None] = Offsets.of(commits[name])
             for record in cluster.read(name, commits[name].offset, end):
                 headers, at, offset = headers_in(record), append_time(record), record.offset()
-                if offsets.wants(offset) or offsets.is_passed_over(
-                    handler_id_of(record, headers), offset
-                ):
+                passed = offsets.is_passed_over(id := handler_id_of(record, headers), offset)
+                if (is_unread := offsets.wants(offset)) or passed:
+                    is_paced = not is_unread and offsets.bookmarks[id].is_paced
                     try:
                         event = read_task(
                             record.value(), headers, at, cluster.settings.keyring, unframe
                         )
                     except Undecodable:
                         continue
-                    yield Unsettled(event, headers, name, at)
+                    yield Unsettled(event, headers, name, at, is_paced)

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from kafka_retry.core.control import CHANGE, CONFIG, PAUSE, Control, Key
+from kafka_retry.core.control import CHANGE, CONFIG, HANDLER, LANE_RATE, PAUSE, Control, Key
 from kafka_retry.core.errors import ConfigError
-from kafka_retry.core.overrides import check_field, parse_override
+from kafka_retry.core.overrides import check_field, parse_override, short_rate
 from kafka_retry.core.rules import parse_rule
 from kafka_retry.handlers.options import check_name
 from kafka_retry.kafka.cluster import Cluster, cluster_at, connect
@@ -26,36 +26,49 @@ def current(settings: Settings) -> Control:
 
 
 def set_values(
-    settings: Settings, handler: str | None, values: Mapping[str, str], actor: str | None = None
+    settings: Settings | Cluster,
+    handler: str | None,
+    values: Mapping[str, str],
+    actor: str | None = None,
+    lane: str = "",
 ) -> str:
-    """For a handler, or without one for the namespace. If any is invalid, none is published."""
+    """For a lane, a handler, or else the namespace. If any is invalid, none is published."""
+    _check_lane(handler, lane, values)
     texts = {field: text.strip() for field, text in values.items()}
     if "rule" in texts:
-        texts["rule"] = parse_rule(texts["rule"], settings.timezone).text
+        zone = (settings if isinstance(settings, Settings) else settings.settings).timezone
+        texts["rule"] = parse_rule(texts["rule"], zone).text
     for field, text in texts.items():
         parse_override(field, text)
     texts |= {field: texts[field].lower() for field in ("enabled", "retries") if field in texts}
+    texts |= {"rate": short_rate(texts["rate"])} if "rate" in texts else {}
     what = ", ".join(f"{field}={text}" for field, text in texts.items())
-    with _about(settings, handler) as (cluster, names):
-        who = actor or this_user()
-        writes = [put(settings.topics, (CONFIG, names[0], f), t, who) for f, t in texts.items()]
-        return order(cluster, writes, names[0], f"set {what}", who)
+    with _about(settings, handler, lane) as (cluster, names):
+        who, topics = actor or this_user(), cluster.settings.topics
+        writes = [put(topics, _key(names[0], f, lane), text, who) for f, text in texts.items()]
+        return order(cluster, writes, names[0], f"set {what}{_in(lane)}", who)
 
 
 def unset(
-    settings: Settings, handler: str | None, fields: list[str], actor: str | None = None
+    settings: Settings | Cluster,
+    handler: str | None,
+    fields: list[str],
+    actor: str | None = None,
+    lane: str = "",
 ) -> str:
+    _check_lane(handler, lane, fields)
     for field in fields:
         check_field(field)
     with _about(settings, handler) as (cluster, names):
-        writes = [remove(settings.topics, (CONFIG, n, field)) for n in names for field in fields]
-        return order(cluster, writes, names[0], f"unset {', '.join(fields)}", actor)
+        topics = cluster.settings.topics
+        writes = [remove(topics, _key(name, field, lane)) for name in names for field in fields]
+        return order(cluster, writes, names[0], f"unset {', '.join(fields)}{_in(lane)}", actor)
 
 
 def pause(
     settings: Settings | Cluster, handler: str, lane: str = "", actor: str | None = None
 ) -> str:
-    with _about(settings, handler) as (cluster, names):
+    with _about(settings, handler, lane) as (cluster, names):
         write = put(cluster.settings.topics, (PAUSE, names[0], lane), True, actor or this_user())
         return order(cluster, [write], names[0], f"paused lane {lane}" if lane else "paused", actor)
 
@@ -91,6 +104,10 @@ def order(
 def overrides(control: Control) -> list[dict[str, Any]]:
     """The live settings and pauses that are in force."""
     settings = [(handler, field, e.value, e) for (handler, field), e in control.all(CONFIG).items()]
+    settings += [
+        (handler, f"rate{_in(lane)}", entry.value, entry)
+        for (handler, lane), entry in control.all(LANE_RATE).items()
+    ]
     pauses = [
         (handler, "paused", f"lane {lane}" if lane else "yes", entry)
         for (handler, lane), entry in control.all(PAUSE).items()
@@ -122,16 +139,35 @@ def changes(control: Control) -> list[dict[str, Any]]:
 
 
 @contextmanager
-def _about(settings: Settings | Cluster, handler: str | None) -> Iterator[tuple[Cluster, Key]]:
+def _about(
+    settings: Settings | Cluster, handler: str | None, new_lane: str = ""
+) -> Iterator[tuple[Cluster, Key]]:
     """With all of the handler's names, or for the whole namespace the empty one."""
     if handler is not None:
         check_name(handler)
     with cluster_at(settings) as cluster:
         control = read_control(cluster)
-        has_orders = any(key[0] == handler for kind in (CONFIG, PAUSE) for key in control.all(kind))
-        if handler and not has_orders:
+        orders = (key for kind in (CONFIG, PAUSE, LANE_RATE) for key in control.all(kind))
+        if handler and all(key[0] != handler for key in orders):
             resolve_handler(cluster, control, handler)
-        yield cluster, control.names(handler or "")
+        names = control.names(handler or "")
+        declared = control.all(HANDLER).get(names[:1])
+        if new_lane and declared and "lane" not in declared.value:
+            raise ConfigError(f"{names[0]} has no lanes")
+        yield cluster, names
+
+
+def _check_lane(handler: str | None, lane: str, fields: Iterable[str]) -> None:
+    if lane and (not handler or set(fields) != {"rate"}):
+        raise ConfigError("a lane needs its handler, and can be given only a rate")
+
+
+def _key(handler: str, field: str, lane: str) -> Key:
+    return (LANE_RATE, handler, lane) if lane else (CONFIG, handler, field)
+
+
+def _in(lane: str) -> str:
+    return f" in lane {lane}" if lane else ""
 
 
 def _when(time: float) -> datetime:

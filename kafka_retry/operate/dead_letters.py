@@ -50,6 +50,7 @@ _MOST_GROUPS = 10_000
 class Group:
     handler: str
     error: str  # its type, or for a death without one the reason
+    cause: str  # the same with its message, in which ids and numbers are blanked
     example: str
     count: int
     first: float
@@ -72,16 +73,16 @@ def dead_letters(
 
 
 def summarise(letters: Iterable[DeadLetter]) -> list[Group]:
-    """By handler and error, the largest first."""
+    """By handler and cause, the largest first."""
     groups: dict[tuple[str, str], Group] = {}
     for event, *_ in letters:
         name = event["handler"], cause_of(event)
         if name not in groups and len(groups) >= _MOST_GROUPS:
             name = "", "(others)"
         if not (group := groups.get(name)):
-            group = groups[name] = Group(
-                *name, why_locked(event) if is_locked(event) else event["error_message"], 0, inf, 0
-            )
+            example = why_locked(event) if is_locked(event) else event["error_message"]
+            error = event["error_type"] or event["reason"]
+            group = groups[name] = Group(name[0], error, name[1], example, 0, inf, 0)
         group.count += 1
         group.first, group.last = min(group.first, event["at"]), max(group.last, event["at"])
     return sorted(groups.values(), key=lambda group: -group.count)
@@ -96,8 +97,12 @@ def replay(
     repairs: Repairs | None = None,
     topic: str | None = None,
     to: str | None = None,
+    taken: list[str] | None = None,
 ) -> Iterator[int]:
-    """Send dead letters to be run again, each once. Yields how many each step sent."""
+    """Send dead letters to be run again, each once.
+
+    Yields how many each step sent, and adds their ids to `taken`.
+    """
     who = actor or this_user()
 
     def writes_of(cluster: Cluster, letter: DeadLetter) -> Iterable[Write]:
@@ -116,7 +121,7 @@ def replay(
         raise ConfigError("--to is empty")
     if to and not topic:
         raise ConfigError("--to is for another framework's dead letters, with --topic")
-    return _act(settings, wanted, writes_of, topic, repairs, rate)
+    return _act(settings, wanted, writes_of, topic, taken, repairs, rate)
 
 
 def discard(
@@ -125,8 +130,9 @@ def discard(
     *,
     actor: str | None = None,
     topic: str | None = None,
+    taken: list[str] | None = None,
 ) -> Iterator[int]:
-    """Take dead letters off the list for good. Yields how many each step took."""
+    """Take dead letters off the list for good. It reports as `replay` does."""
     who = actor or this_user()
 
     def writes_of(cluster: Cluster, letter: DeadLetter) -> Iterable[Write]:
@@ -142,7 +148,7 @@ def discard(
         word = without_payload(event)
         return *writes, Write(topics.inbox, encode(word, keyring), None, headers_of(word))
 
-    return _act(settings, wanted, writes_of, topic)
+    return _act(settings, wanted, writes_of, topic, taken)
 
 
 def matching(
@@ -208,6 +214,7 @@ def _act(
     wanted: Filter,
     writes_of: Callable[[Cluster, DeadLetter], Iterable[Write]],
     topic: str | None,
+    taken: list[str] | None,
     repairs: Repairs | None = None,
     rate: float = inf,
 ) -> Iterator[int]:
@@ -229,4 +236,7 @@ def _act(
             return *writes_of(cluster, letter), letter.removal
 
         letters = matching(cluster, wanted, topic, repairs)
-        yield from map(len, transactions.for_each(cluster, letters, all_writes, catch_up, rate))
+        for part in transactions.for_each(cluster, letters, all_writes, catch_up, rate):
+            if taken is not None:
+                taken += (letter.event["task_id"] for letter in part)
+            yield len(part)

@@ -20,8 +20,9 @@ from kafka_retry.wire.sealing import why_locked
 def resolve_handler(cluster: Cluster, control: Control, name: str) -> str:
     """Its present name. One that no worker declares must have a task, unless none has started."""
     if is_unknown(control, name):
-        found = chain(read_dead_letters(cluster), read_unsettled(cluster))
-        if all(event["handler"] != name for event, *_ in found):
+        dead, waiting = read_dead_letters(cluster), read_unsettled(cluster)
+        events = chain((each.event for each in dead), (each.event for each in waiting))
+        if all(event["handler"] != name for event in events):
             raise no_such_handler(control, name)
     return control.names(name)[0]
 

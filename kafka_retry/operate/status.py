@@ -7,22 +7,17 @@ from itertools import islice
 from typing import Any
 
 from kafka_retry.core.control import BREAKERS, HOLDING, Control
-from kafka_retry.core.event import is_task
 from kafka_retry.core.offsets import Name, Offsets
 from kafka_retry.kafka.backlog import Progress, measure
 from kafka_retry.kafka.cluster import Cluster, connect
 from kafka_retry.kafka.control import FRESH_REPORT, read_control
 from kafka_retry.kafka.dead_letters import count_dead_letters
 from kafka_retry.kafka.history_gaps import history_lost
-from kafka_retry.kafka.unsettled import read_unsettled
 from kafka_retry.operate import config
-from kafka_retry.operate.names import complete
+from kafka_retry.operate.open_tasks import MOST_READ, open_records
 from kafka_retry.operate.sources import Consumed, consumed
 from kafka_retry.settings import Settings
-from kafka_retry.wire.headers import HELD_BECAUSE, HELD_SINCE, read_text
 from kafka_retry.wire.records import append_time
-
-_MOST_READ = 200_000
 
 _Held = Counter[tuple[str, str]]
 
@@ -106,26 +101,19 @@ def _look_closer(cluster: Cluster, control: Control, tiers: dict[str, Tier], hel
     leases = tiers.get(cluster.settings.topics.leases)
     if not (control.has_markers or control.all(HOLDING) or (leases and leases.waiting)):
         return True
-    now, records = cluster.now(), read_unsettled(cluster)
-    # Until the next commit, a task that has just moved is unsettled in both places.
-    counted: set[str] = set()
     reasons: dict[str, tuple[str, str]] = {}
-    for task, headers, (topic, _), appended_at in islice(records, _MOST_READ):
-        complete(control, task)
-        tier, kind = tiers[topic], cluster.settings.topics.kind_of(topic)
-        is_open = is_task(task) and not control.is_marked(task)
-        if is_open and HELD_SINCE in headers:
-            handler = control.names(task["handler"])[0]
-            reasons[task["task_id"]] = handler, read_text(headers, HELD_BECAUSE)
-        if is_open and task["task_id"] not in counted:
-            counted.add(task["task_id"])
-        elif tier.overdue and appended_at + kind.delay <= now:
+    read = 0
+    for task, topic, is_overdue, held_because, counts in open_records(cluster, control):
+        read, tier = read + 1, tiers[topic]
+        if held_because is not None:
+            reasons[task["task_id"]] = task["handler"], held_because
+        if not counts and tier.overdue and is_overdue:
             tier.overdue -= 1
             tier.oldest_overdue *= bool(tier.overdue)
-        else:
+        elif not counts:
             tier.waiting = max(tier.waiting - 1, 0)
     held.update(reasons.values())
-    return next(records, None) is None
+    return read < MOST_READ
 
 
 def open_breakers(control: Control) -> list[dict[str, Any]]:

@@ -43,10 +43,10 @@ class Found(NamedTuple):
         return len(self.event["arguments"]) + len(self.event["raw"]) + 4000
 
 
-def count(settings: Settings | Cluster, wanted: Filter, dead_too: bool) -> int:
+def matching(settings: Settings | Cluster, wanted: Filter, dead_too: bool) -> Iterator[Found]:
     with cluster_at(settings) as cluster:
         control = read_control(cluster)
-        return sum(1 for _ in _find(cluster, control, resolve(cluster, control, wanted), dead_too))
+        yield from _find(cluster, control, resolve(cluster, control, wanted), dead_too)
 
 
 def cancel(settings: Settings | Cluster, wanted: Filter, actor: str | None = None) -> Iterator[int]:
@@ -171,7 +171,8 @@ def _parts(found: Iterable[Found]) -> Iterator[list[Found]]:
 
 
 def _describe(wanted: Filter) -> str:
-    names = (f.name for f in fields(wanted) if f.name not in ("task_ids", "created_before"))
+    unsaid = "task_ids", "created_before", "frozen"
+    names = (f.name for f in fields(wanted) if f.name not in unsaid)
     parts = [
         f"a {name}" if name in ("key", "text") else f"{name} {value}"  # which may be a secret
         for name in names

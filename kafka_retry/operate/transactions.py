@@ -42,7 +42,10 @@ def for_each(
     transactor: Transactor | None = None
     next_at = 0.0
     for part in _parts(items, max(min(rate * _PACED_PART, _MOST_ITEMS), 1)):
-        cluster.sleep(max(next_at - cluster.now(), 0))
+        wait = max(next_at - cluster.now(), 0)
+        for _ in range(steps := int(wait / _PACED_PART) + 1):
+            cluster.sleep(wait / steps)
+            yield []  # so that its caller can stop it before the next write
         for takeovers in range(1, _MOST_TAKEOVERS + 1):
             try:
                 if not transactor:

@@ -8,7 +8,8 @@ from starlette.middleware import Middleware
 from kafka_retry.settings import Settings
 from kafka_retry.web.api import Api
 from kafka_retry.web.guard import Guard
-from kafka_retry.web.pages import Dashboard
+from kafka_retry.web.routes import dashboard_routes
+from kafka_retry.web.visit import Site
 
 __all__ = ["web_app"]
 
@@ -25,6 +26,6 @@ def web_app(
     It answers only on loopback, unless the setting `token` is set or `authenticated` says that
     the app it is mounted in has checked the user.
     """
-    routes = [*Api(settings).routes(), *Dashboard([settings, *also], read_only).routes()]
+    routes = [*Api(settings).routes(), *dashboard_routes(Site([settings, *also], read_only))]
     guard = Middleware(Guard, token=settings.token, read_only=read_only, trusted=authenticated)
     return Starlette(routes=routes, middleware=[guard])

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from hashlib import sha256
 from typing import Any
 
 from kafka_retry.core import jsontext
@@ -44,4 +45,5 @@ TEMPLATE_FILTERS: dict[str, Callable[..., Any]] = {
     "iso": lambda moment: _as_datetime(moment).isoformat(),
     "utc": _utc,
     "pretty": _pretty,
+    "slug": lambda text: sha256(text.encode(errors="replace")).hexdigest()[:12],  # for an id
 }

@@ -2,32 +2,34 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from heapq import heappush, heappushpop
+from itertools import groupby
+from math import inf
 from typing import Any, TypeVar
+from urllib.parse import urlencode
 
 from sqlalchemy import Connection, Engine
 
-from kafka_retry.core.control import HANDLER, PAUSE, Control
+from kafka_retry.core.control import HANDLER, LANE_RATE, PAUSE, Control
 from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.core.event import FAILED, SUCCEEDED
 from kafka_retry.core.filters import Filter
+from kafka_retry.core.overrides import FIELDS as LIVE_FIELDS
 from kafka_retry.db import database, queries, stats
-from kafka_retry.operate import config, dead_letters
-from kafka_retry.operate.status import Status, status
+from kafka_retry.operate import config
+from kafka_retry.operate.status import Status, open_breakers, status
 from kafka_retry.settings import Settings
-from kafka_retry.web.background import Reading, Readings
 from kafka_retry.web.charts import stacked
 from kafka_retry.web.formats import roughly
+from kafka_retry.web.lists import Backlog, Place, Which, read_backlog, read_graveyard
+from kafka_retry.web.readings import Reading, Readings
 
 T = TypeVar("T")
 
-PAGE = 50
-
 _WORRYING_OVERDUE = 30.0
-_HELD_SHOWN = 5
+_MOST_OF_A_KIND = 5
+_LANES_SHOWN = 10
 _OUTCOMES = ("good", "succeeded"), ("warn", "failed"), ("bad", "timed out or gave up")
 _LATENESS = (
     ("cool", "under 25 ms"),
@@ -37,16 +39,6 @@ _LATENESS = (
 )
 
 
-@dataclass
-class Graveyard:
-    groups: list[dead_letters.Group]
-    newest: list[dict[str, Any]]
-
-    @property
-    def total(self) -> int:
-        return sum(group.count for group in self.groups)
-
-
 class Namespace:
     def __init__(self, settings: Settings, readings: Readings) -> None:
         self.settings, self.name, self._readings = settings, settings.namespace, readings
@@ -54,13 +46,28 @@ class Namespace:
     def status(self) -> Reading:
         return self._readings.get((self.name, "status"), partial(status, self.settings, False))
 
-    def control(self) -> Reading:
-        return self._readings.get((self.name, "control"), partial(config.current, self.settings))
+    def control(self, any_age: bool = False) -> Reading:
+        read = partial(config.current, self.settings)
+        return self._readings.get((self.name, "control"), read, any_age)
 
-    def dead(self, wanted: Filter, typed: object = None, wait: bool = True) -> Reading:
+    def wait_for_control(self) -> None:
+        """For a page that must have its forms at once, since they hold what was typed."""
+        while self.control().loading:
+            continue  # each reading waits a little, and ends with a value or an error
+
+    def dead(self, wanted: Filter, typed: str = "", before: Place = (inf, "")) -> Reading:
         """`typed` names the filter as it was typed, since `2h` is a new time at each request."""
-        read = partial(self._read_dead, wanted)
-        return self._readings.get((self.name, "dead", typed or wanted), read, wait)
+        read = partial(read_graveyard, self.settings, wanted, None, before)
+        return self._readings.get((self.name, "dead", typed, before), read)
+
+    def backlog(self, which: Which, start: int = 0) -> Reading:
+        read = partial(read_backlog, self.settings, which, start)
+        return self._readings.get((self.name, "backlog", which, start), read)
+
+    def handler_names(self) -> list[str]:
+        """To offer in a form, where an old list does no harm."""
+        control = self.control(any_age=True).value or Control()
+        return sorted(name for (name,) in control.all(HANDLER))
 
     def history(self, query: Callable[[Connection, str], T]) -> tuple[T | None, str]:
         """Its result, or why there is none."""
@@ -74,20 +81,6 @@ class Namespace:
     @cached_property
     def _engine(self) -> Engine:
         return database.connect(self.settings.database_url)
-
-    def _read_dead(self, wanted: Filter) -> Graveyard:
-        newest: list[tuple[float, int, Any]] = []
-
-        def remembered() -> Any:
-            for order, letter in enumerate(dead_letters.dead_letters(self.settings, wanted)):
-                entry = letter.event["at"], order, letter.event
-                heappush(newest, entry) if len(newest) < PAGE else heappushpop(newest, entry)
-                yield letter
-
-        groups = dead_letters.summarise(remembered())
-        return Graveyard(
-            groups, [dead_letters.as_record(e) for *_, e in sorted(newest, reverse=True)]
-        )
 
 
 def activity(by_day: bool, connection: Connection, namespace: str) -> dict[str, Any]:
@@ -116,33 +109,58 @@ def activity(by_day: bool, connection: Connection, namespace: str) -> dict[str, 
 
 def troubles(now: Status | None, dead: int | None) -> list[tuple[str, str, str]]:
     """What is wrong, the worst first: a style, a sentence, and the page to go to."""
-    found = []
-    if now:
-        if not now.workers:
-            found.append(("bad", "No worker is running", ""))
-        if (late := max(tier.oldest_overdue for tier in now.tiers)) > _WORRYING_OVERDUE:
-            found.append(("bad", f"Tasks are up to {roughly(late)} overdue", ""))
-        for held in now.held[:_HELD_SHOWN]:
-            tasks = f"{held['tasks']:,} task{'s' * (held['tasks'] != 1)} of {held['handler']}"
-            found.append(("bad", f"{tasks} cannot run: {held['reason']}", "/tasks?status=held"))
-        for each in now.consumed:
-            for why in sorted({stopped["why"] for stopped in each.stopped})[:_HELD_SHOWN]:
-                found.append(("bad", f"{each.handler} has stopped reading: {why}", ""))
-        if now.history_lost:
-            found.append(("bad", f"{now.history_lost:,} history events expired unread", ""))
-        for name in sorted({breaker["handler"] for breaker in now.open_breakers}):
-            found.append(("warn", f"The breaker of {name} is open", "/handlers"))
-        for name in sorted({o["handler"] for o in now.overrides if o["setting"] == "paused"}):
-            found.append(("warn", f"{name} is paused", "/handlers"))
-        for each in now.consumed:
-            if keys := each.blocked_keys:
-                text = f"{each.handler} has {keys:,} blocked key{'s' * (keys != 1)}"
-                found.append(("warn", text, "/topics"))
-        if now.sink_lag and not now.sinks:
-            found.append(("warn", "No sink is running, so history is behind", ""))
-    if dead:
-        found.append(("warn", f"{dead:,} dead letter{'s' * (dead != 1)} to look at", "/dead"))
-    return found
+    found = [*_failures(now), *_warnings(now)] if now else []
+    return found + [("warn", f"{_count(dead or 0, 'dead letter')} to look at", "/dead")] * bool(
+        dead
+    )
+
+
+def _failures(now: Status) -> Iterator[tuple[str, str, str]]:
+    if not now.workers:
+        yield "bad", "No worker is running", ""
+    if (late := max(tier.oldest_overdue for tier in now.tiers)) > _WORRYING_OVERDUE:
+        yield "bad", f"Tasks are up to {roughly(late)} overdue", "/open?state=overdue"
+    for held in now.held[:_MOST_OF_A_KIND]:
+        text = f"{_count(held['tasks'], 'task')} of {held['handler']} cannot run: {held['reason']}"
+        query = urlencode({"state": "held", "handler": held["handler"], "why": held["reason"]})
+        yield "bad", text, f"/open?{query}"
+    for each in now.consumed:
+        for why in sorted({stopped["why"] for stopped in each.stopped})[:_MOST_OF_A_KIND]:
+            yield "bad", f"{each.handler} has stopped reading: {why}", "/topics"
+    if now.history_lost:
+        yield "bad", f"{now.history_lost:,} history events expired unread", ""
+
+
+def _warnings(now: Status) -> Iterator[tuple[str, str, str]]:
+    breakers = {(each["handler"], each["lane"] or "") for each in now.open_breakers}
+    pauses = {
+        (each["handler"], each["value"].partition(" ")[2])
+        for each in now.overrides
+        if each["setting"] == "paused"
+    }
+    for sentence, places in ("The breaker of {} is open", breakers), ("{} is paused", pauses):
+        for handler, its in groupby(sorted(places), key=lambda place: place[0]):
+            lanes = [lane for _, lane in its]
+            more = f" and {_count(len(lanes) - 1, 'other')}" * (len(lanes) > 1)
+            where = f" in lane {lanes[0]}{more}" if lanes[0] else ""
+            yield (
+                "warn",
+                sentence.format(handler) + where,
+                f"/handlers?{urlencode({'name': handler})}",
+            )
+    for each in now.consumed:
+        if each.blocked_keys:
+            yield (
+                "warn",
+                f"{each.handler} has {_count(each.blocked_keys, 'blocked key')}",
+                "/topics",
+            )
+    if now.sink_lag and not now.sinks:
+        yield "warn", "No sink is running, so history is behind", ""
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def success_by_number(connection: Connection, namespace: str) -> dict[str, list[tuple[int, int]]]:
@@ -164,8 +182,34 @@ def handlers(control: Control, seen: list[str]) -> list[dict[str, Any]]:
     for name in sorted({*declared, *renamed, *(o["handler"] for o in orders)} - {None, ""}):
         values = {field: tuple(pair) for field, pair in declared.get(name, {}).items()}
         for scope, source in (None, "live, for the namespace"), (name, "live"):
-            mine = (o for o in orders if o["handler"] == scope and o["setting"] != "paused")
+            mine = (o for o in orders if o["handler"] == scope and o["setting"] in LIVE_FIELDS)
             values |= {order["setting"]: (order["value"], source) for order in mine}
-        pauses = [lane for handler, lane in control.all(PAUSE) if handler in control.names(name)]
-        rows.append({"name": name, "settings": values, "pauses": sorted(pauses)})
+        rows.append({"name": name, "settings": values, "paused": control.is_paused(name, "")})
     return rows
+
+
+def lanes(
+    control: Control, handler: str, backlog: Backlog | None, asked: str
+) -> list[dict[str, Any]]:
+    """The one asked for, then those with an order or an open breaker, then the longest."""
+    names = control.names(handler)
+    counts = (
+        {lane: n for (name, lane), n in backlog.lanes.items() if name == handler} if backlog else {}
+    )
+    broken = {each["lane"] for each in open_breakers(control) if each["handler"] == handler}
+    paused = {lane for name, lane in control.all(PAUSE) if name in names}
+    ordered = paused | {lane for name, lane in control.all(LANE_RATE) if name in names}
+    ranked = sorted(
+        filter(None, {asked, *counts, *broken, *ordered}),
+        key=lambda it: (it != asked, it not in ordered, it not in broken, -counts.get(it, 0), it),
+    )
+    return [
+        {
+            "name": lane,
+            "backlog": counts.get(lane, 0) if backlog else None,
+            "broken": lane in broken,
+            "paused": lane in paused,
+            "rate": control.lane_rate(handler, lane),
+        }
+        for lane in ranked[: _LANES_SHOWN + len(ordered)]
+    ]

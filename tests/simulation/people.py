@@ -108,6 +108,15 @@ class People:
         pause[2] = self.clock.now
         config.resume(world.remote, self._name(handler), actor="test")
 
+    def limit_a_lane(self):
+        """To a rate that holds nothing up for long, since the model knows only its handler's."""
+        handler, lane = self.random.choice(self.world.handlers), self._lane()
+        if "lane" in handler.options and "rate" not in handler.options:
+            name, remote = self._name(handler), self.world.remote
+            config.set_values(remote, name, {"rate": "200/sec"}, "test", lane)
+            self.clock.sleep(self.random.uniform(1, 20))
+            config.unset(remote, name, ["rate"], "test", lane)
+
     def _order(self, verb, act, **options):
         """Sometimes twice at once, as a double click gives it."""
 

@@ -42,6 +42,7 @@ LAST_ORDER_ENDS_IN = 90.0
 ALL_ENDS_IN = 1500.0
 USUAL = "call", "submit", "send"
 ORDERS = "cancel_by_key", "cancel_by_id", "run_now", "replay", "discard", "repair", "pause", "burst"
+ORDERS += ("limit_a_lane",)
 FAULTS = "crash", "restart", "rebalance", "outage", "callers_outage", "database_outage"
 MORE_FAULTS = "service_outage", "our_own_bug", "poison"
 

@@ -6,7 +6,8 @@ import pytest
 
 from kafka_retry import ConfigError, NotScheduled, current_attempt
 from kafka_retry.core.control import CONFIG, PAUSE
-from kafka_retry.core.filters import parse_time
+from kafka_retry.core.overrides import parse_override
+from kafka_retry.core.times import parse_time
 from kafka_retry.wire.entries import put, remove
 
 
@@ -207,3 +208,16 @@ def test_a_fault_in_the_workers_own_code_holds_the_task(app, harness, monkeypatc
     assert "ZeroDivisionError" in caplog.text and statuses(harness) == {"waiting": 1}
     harness.advance("5m")
     assert harness.task(task_id).outcomes == ["succeeded"]
+
+
+def test_a_time_is_read_in_its_own_zone_or_else_in_the_one_shown():
+    now = datetime.fromisoformat("2027-03-01T18:00+02:00")
+    expected = datetime.fromisoformat("2027-03-01T14:52Z").timestamp()
+    for typed in "16:52", "14:52 UTC", "14:52Z", "today 9:52 -05:00", "2027-03-01 16:52":
+        assert parse_time(typed, now) == expected, typed
+    assert parse_time("16:52 UTC", now) == expected + 2 * 3600 - 86400
+
+
+@pytest.mark.parametrize("typed", ["2", "2/sec", "120/min", "120 per Minute", "7200 an hour"])
+def test_rates_as_people_type_them(typed):
+    assert parse_override("rate", typed) == 2

@@ -113,5 +113,5 @@ def test_mounted_in_another_app_and_read_only(live):
     reader = client(authenticated=True, read_only=True)
     assert 'href="/retries/tasks"' in reader.get("/retries/").text
     assert reader.get("/retries/static/style.css").status_code == 200
-    for path in "/retries/jobs", "/retries/api/tasks":
+    for path in "/retries/handlers", "/retries/api/tasks":
         assert reader.post(path, json={}).json() == {"error": "this server is read-only"}

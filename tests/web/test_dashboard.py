@@ -1,36 +1,12 @@
 """The dashboard's main flows, in real Chromium."""
 
 import re
-import shutil
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from kafka_retry.embedded.broker import free_port
 from tests.support.waiting import until
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        asked = []
-        page.on("request", lambda request: asked.append(request.url))
-        page.set_default_timeout(60_000)
-        yield page
-    assert all(url.startswith("http://127.0.0.1:") for url in asked)
-
-
-def see(page, text):
-    expect(page.locator("main")).to_contain_text(text)
-
-
-def press(page, name, role="button"):
-    page.get_by_role(role, name=name, exact=True).first.click()
+from tests.web.browsers import press, see
 
 
 def test_an_incident_from_the_overview_to_the_replay(live, serve, page):
@@ -118,6 +94,8 @@ def test_pages_say_what_is_down_and_show_the_rest(live, serve, page):
     page.goto(serve(bootstrap_servers=f"127.0.0.1:{free_port()}"))
     see(page, "Kafka is unavailable")
     see(page, "1 failed")
+    press(page, "Handlers", "link")
+    see(page, "Its settings cannot be read now")
 
     page.goto(
         serve("--also", "other", database_url=f"postgresql://u:hunter2@127.0.0.1:{free_port()}/d")

@@ -12,7 +12,7 @@ from math import ceil, inf
 from random import Random
 from typing import Any
 
-from kafka_retry.core.control import ALIAS, CANCELS, CONFIG, MARKERS, PAUSE, Control
+from kafka_retry.core.control import ALIAS, CANCELS, CONFIG, LANE_RATE, MARKERS, PAUSE, Control
 from kafka_retry.core.decide import Outcome
 from kafka_retry.core.durations import format_duration
 from kafka_retry.core.event import GAVE_UP, SUCCEEDED, TIMED_OUT
@@ -134,7 +134,7 @@ class Engine:
             self.control.apply(key, entry)
             kinds.add(key[0])
         self.cancels_heard += not kinds.isdisjoint(CANCELS)
-        if not kinds.isdisjoint((CONFIG, PAUSE, ALIAS)):
+        if not kinds.isdisjoint((CONFIG, PAUSE, LANE_RATE, ALIAS)):
             self.queues.reconfigure()
         for queue in list(self.queues.active) if kinds.intersection(MARKERS) else ():
             for job in self.queues.withdraw(queue, partial(self._is_marked, queue)):

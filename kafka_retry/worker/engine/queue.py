@@ -50,10 +50,10 @@ class TaskQueue:
     def waiting(self) -> int:
         return len(self.awaiting_key) + len(self.ready)
 
-    def tune(self, paused: bool, rate_share: float, only_cleared: bool) -> None:
-        in_force = self.handler.in_force
-        self.slots, self.paused, self._only_cleared = in_force.concurrency, paused, only_cleared
-        self._rate_limit = in_force.rate * rate_share
+    def tune(self, paused: bool, rate: float, only_cleared: bool) -> None:
+        self.slots = self.handler.in_force.concurrency
+        self.paused, self._only_cleared = paused, only_cleared
+        self._rate_limit = rate
         self._set_rate()
 
     def record_attempt(self, failed: bool, duration: float, now: float) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from math import ceil
 
@@ -9,6 +10,7 @@ from kafka_retry.core.control import Control
 from kafka_retry.core.decide import Outcome
 from kafka_retry.core.event import FAILED, TIMED_OUT
 from kafka_retry.core.holds import BROKEN, BUSY
+from kafka_retry.core.overrides import parse_rate
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.settings import Settings
 from kafka_retry.worker.engine.job import Job
@@ -206,4 +208,8 @@ class Queues:
 
     def _tune(self, queue: TaskQueue) -> None:
         paused = self._control.is_paused(queue.handler.name, queue.lane)
-        queue.tune(paused, self._rate_share, self._only_cleared)
+        rate = queue.handler.in_force.rate
+        if own := self._control.lane_rate(queue.handler.name, queue.lane):
+            with suppress(ValueError):  # from a later version
+                rate = parse_rate(own)
+        queue.tune(paused, rate * self._rate_share, self._only_cleared)

@@ -53,17 +53,20 @@ def complete(control: Control, task: Event) -> None:
     """For a task from a sender without the handler, which no worker has seen yet."""
     entry = control.all(HANDLER).get(control.names(task["handler"])[:1])
     declared = {name: value for name, (value, _) in entry.value.items()} if entry else {}
+    secrets = declared.get("secrets", "").split(", ")
     if not task["key"] and OTHER_KEY not in task["extra"] and "key" in declared:
         path = declared["key"].split(".")
         task["key"] = text_at(path, task["arguments"])
-        if task["key"] and path[0] in declared.get("secrets", "").split(", "):
+        if task["key"] and path[0] in secrets:
             task["key"], task["extra"] = (
                 digest(task["key"]),
                 task["extra"] | {OTHER_KEY: task["key"]},
             )
     if "secrets" in declared and task["kind"] in (SUBMITTED, FAILED):
-        mask_whole(task, declared["secrets"].split(", "))
+        mask_whole(task, secrets)
         hide_error(task)
+    if not task["lane"] and "lane" in declared:
+        task["lane"] = text_at(declared["lane"].split("."), task["arguments"])
 
 
 def matches(wanted: Filter, event: Event) -> bool:

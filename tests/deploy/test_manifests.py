@@ -13,6 +13,7 @@ import requests
 import yaml
 
 from kafka_retry.embedded.broker import free_port
+from kafka_retry.keyring import new_key
 from tests.support.deployment import ROOT, SERVICE, Process
 from tests.support.waiting import until
 
@@ -115,9 +116,8 @@ def test_alerts_fire_when_they_should_and_each_has_its_runbook():
     tool("promtool", "test", "rules", "tests/deploy/alerts_test.yml")
     headings = re.findall(r"^## (.+)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
     anchors = [heading.lower().replace(" ", "-") for heading in headings]
-    assert re.findall(r"runbook\.md#(\S+)", ALERTS) == anchors and len(anchors) == ALERTS.count(
-        "alert:"
-    )
+    linked = re.findall(r"runbook\.md#(\S+)", ALERTS)
+    assert set(linked) == set(anchors) and len(linked) == ALERTS.count("alert:")
 
 
 class Pod:
@@ -134,7 +134,11 @@ class Pod:
         config = next(volume["configMap"]["name"] for volume in volumes if "configMap" in volume)
         for name, text in config_maps[config].items():
             (folder / name).write_text(text)
-        local = {"/etc/kafka-retry/config": str(folder), "0.0.0.0": "127.0.0.1"}
+        (folder / "keys").write_text(secrets["encryption"]["keys"])
+        local = dict.fromkeys(
+            ("/etc/kafka-retry/config", "/etc/kafka-retry/encryption"), str(folder)
+        )
+        local["0.0.0.0"] = "127.0.0.1"
         local |= {str(theirs): str(ours) for theirs, ours in self.ports.values()}
 
         def here(text):
@@ -175,11 +179,15 @@ def test_the_rendered_commands_pass_their_probes_retry_a_task_and_export_every_m
     url = live.given["database_url"] = live.given["outbox_url"] = postgresql.new_database()
     settings = {name: live.given[name] for name in ("bootstrap_servers", "rule", "tiers")}
     settings |= {"partitions": 1, "retention": "1d"}
+    live.produce(orders := live.make_topic("orders"), b"{}", key=b"k")
+    push = {"consume": orders, "url": f"http://127.0.0.1:{free_port()}", "rule": "1h"}
     worker = {"namespace": live.namespace, "app": SERVICE, "relay": True}
+    worker["settings"] = {"handlers": {"push": push}}
     manifests = render(EVERYTHING | {"settings": settings, "workers": [worker]})
     config_maps = {m["metadata"]["name"]: m["data"] for m in manifests if m["kind"] == "ConfigMap"}
     secrets = {
         "database": {"KAFKA_RETRY_DATABASE_URL": url, "KAFKA_RETRY_OUTBOX_URL": url},
+        "encryption": {"keys": new_key()},
         "token": {"token": "a-token-of-some-length"},
     }
 

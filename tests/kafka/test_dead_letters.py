@@ -12,6 +12,7 @@ from pydantic import SecretStr
 from kafka_retry import GiveUp
 from kafka_retry.core.decide import bury
 from kafka_retry.core.event import new_task
+from kafka_retry.keyring import new_key
 from kafka_retry.wire.codec import decode
 from kafka_retry.wire.ids import new_id
 from tests.support.deployment import COMMAND
@@ -98,7 +99,7 @@ def test_a_paced_replay_stops_at_the_end_as_it_stood(live):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_repair_by_export_edit_and_replay(live, encoding):
-    ran = []
+    live.given["encryption_keys"], ran = new_key(), []
 
     @live.app.retry("mail", suppress=True)
     def mail(address: str, token: SecretStr):

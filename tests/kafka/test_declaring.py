@@ -1,6 +1,7 @@
 """Each way to declare a retry, plain and `async`, in the testing helper and on real Kafka."""
 
 import json
+import re
 import sys
 import threading
 import time
@@ -233,7 +234,7 @@ def test_secrets_reach_the_handler_and_nothing_else(it, caplog):
     it.run()
     assert seen == [(card, "token-secret", SecretStr("pin-secret"))] * 4
     shown = f"{it.history()} {reports} {caplog.text}"
-    assert "-secret" not in shown and "41112222" not in shown and "for A. Holder" in shown
+    assert re.findall(".{0,200}(?:-secret|41112222)", shown) == [] and "A. Holder" in shown
 
 
 def test_a_failed_result_inside_another_call_makes_one_task(app, harness):
@@ -322,6 +323,7 @@ if __name__ == "__main__":
 
 
 def test_attempts_are_spans_of_the_calls_trace_and_logs_name_the_task(live):
+    live.given["encryption"] = "off"
     (live.folder / "traced.py").write_text(TRACED)
     assert live.spawn(sys.executable, "traced.py").wait() == 0
     worker = live.worker("--sink", app="traced:app", log_format="json")

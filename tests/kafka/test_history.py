@@ -235,7 +235,7 @@ def test_each_stack_is_stored_once_and_sql_still_reads_whole_tracebacks(engine):
                 raise OSError(text) from error
             except OSError as raised:
                 error = raised
-        outcome = Outcome("failed", new_id(), "host", NOW, *describe(error))
+        outcome = Outcome("failed", new_id(), "host", NOW, *describe(error)[:3])
         return decide(
             new_task(new_id(), "h", "", "{}", NOW), outcome, Policy(parse_rule("1s"), 1, 1), NOW
         )

@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 from confluent_kafka import Consumer
-from confluent_kafka.admin import NewTopic
 
 from kafka_retry import KafkaRecord, NotScheduled
 from tests.support.deployment import ROOT
@@ -89,8 +88,7 @@ def test_submit_checks_every_line_before_it_sends_any(live):
 @pytest.fixture
 def orders(live):
     """A topic of the user's own, and a plain consumer of it."""
-    topic = f"{live.namespace}-orders"
-    live.admin.create_topics([NewTopic(topic, 1)])[topic].result()
+    topic = live.make_topic("orders")
     servers = {"bootstrap.servers": live.kafka.bootstrap_servers, "auto.offset.reset": "earliest"}
     consumer = Consumer(servers | {"group.id": topic, "enable.auto.commit": False})
     consumer.subscribe([topic])
@@ -99,7 +97,7 @@ def orders(live):
 
 
 def hand_over_next(live, consumer, name):
-    (message,) = until(lambda: consumer.consume(1, 0.1))
+    (message,) = until(lambda: [each for each in consumer.consume(1, 0.1) if not each.error()])
     task_id = live.app.hand_over(name, message, ConnectionError("down"))
     consumer.commit(message, asynchronous=False)
     return task_id, message

@@ -1,6 +1,7 @@
 """One seeded run: a deployment, what people do to it, what goes wrong, and the verdict."""
 
 import logging
+import sys
 from collections import defaultdict
 from contextlib import ExitStack, closing
 from functools import cache
@@ -10,7 +11,6 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 from uuid import UUID
 
-from greenlet import getcurrent
 from sqlalchemy import event, select
 
 from kafka_retry import RetryApp
@@ -384,7 +384,8 @@ def simulate(seed):
     ids, complete = Random(seed), RealHandler.complete
 
     def buggy(handler, task, is_new=True):
-        if is_new and getattr(getcurrent(), "host", None):
+        is_routing = sys._getframe(1).f_globals["__name__"].endswith(".router")
+        if is_new and is_routing:
             world.strike()
         complete(handler, task, is_new)
 

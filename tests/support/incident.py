@@ -1,10 +1,12 @@
 """An app whose tasks fail as they are told to, with names that are hard to lay out."""
 
+import os
+
 from kafka_retry import RetryApp
 from tests.support.ledger import note_run
 
 LONG_NAME = "deliver_the_webhook_to_a_customer_who_has_chosen_a_very_long_name_here"
-app = RetryApp()
+app = RetryApp(os.environ.get("KAFKA_RETRY_NAMESPACE", "incident"))
 
 
 @app.retry("charge", key="item", rule="none")

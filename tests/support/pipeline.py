@@ -6,6 +6,7 @@ import inspect
 
 import pytest
 
+from kafka_retry.keyring import new_key
 from kafka_retry.wire.codec import decode
 from tests.support.waiting import until
 
@@ -55,7 +56,7 @@ def it(request):
         history = lambda: [decode(record.value()) for record in log]  # noqa: E731
         return Pipeline(app, is_async, lambda: harness.advance("1m"), history)
     live = request.getfixturevalue("live")
-    live.given |= {"tiers": "1s", "partitions": 1}
+    live.given |= {"tiers": "1s", "partitions": 1, "encryption_keys": new_key()}
     live.create_topics()
 
     def run():

@@ -6,6 +6,7 @@ from starlette.testclient import TestClient
 
 from kafka_retry import current_attempt
 from kafka_retry.embedded.broker import free_port
+from kafka_retry.keyring import new_key
 from kafka_retry.web import web_app
 from tests.support.waiting import until
 
@@ -13,6 +14,7 @@ TOKEN = "a-token-of-some-length"
 
 
 def test_failures_go_in_and_their_state_comes_out(live, serve):
+    live.given["encryption_keys"] = new_key()
     url = serve()
     one = {"handler": "flaky", "arguments": {"item": 0}, "error": {"type": "Timeout"}, "id": 7}
     task_id = requests.post(f"{url}/api/tasks", json=one).json()["task_id"]

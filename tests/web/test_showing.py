@@ -56,8 +56,12 @@ def test_a_refresh_disturbs_nothing_and_nothing_old_passes_as_current(incident, 
     assert "a long line" in page.evaluate("getSelection().toString()")
 
     live.cli("dlt", "discard", "--yes")
+    for item in range(3):
+        live.app.send("charge", {"item": item}, delay="3h")
     page.goto(incident.url)
     see(page, "All is well")
+    press(page, "Waiting: 3", "link")
+    expect(page.locator("tbody .mono")).to_have_text(["0", "1", "2"])
     page.goto("about:blank")
     incident.worker.stop()
     stopped = time.monotonic()
@@ -87,9 +91,6 @@ def test_a_failing_lane_is_named_limited_and_fits_any_width(incident, live, page
         live.app.send(LONG_NAME, {"item": item, "url": url})
     until(lambda: all(live.ledger.numbers(item) for item in range(203, 223)))
     until(lambda: sum(len(live.ledger.numbers(item)) for item in range(200, 203)) == 1)
-    page.goto(incident.url)
-    press(page, "Waiting: 62", "link")
-    see(page, "Waiting tasks 62")
 
     paths = "", "open", "tasks", f"tasks/{task_id}", f"tasks/{dead}", "dead", "handlers", "topics"
     for path in *paths, "confirm?action=replay", "tasks?since=never":

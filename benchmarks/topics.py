@@ -72,7 +72,7 @@ def _python_with(package):
     """In an environment of its own, since Quix Streams pins an older confluent-kafka."""
     folder = ROOT / "benchmarks/target" / package.partition("[")[0]
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    subprocess.run([folder / "bin/pip", "install", "--quiet", package], check=True)
+    subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", package], check=True)
     return folder / "bin/python"
 
 

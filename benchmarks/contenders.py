@@ -36,9 +36,9 @@ class Contender:
             self.load.path = str(folder / "stamps")
             self.stamps = Stamps(self.load)
             self.live = Deployment(self.kafka, f"b{uuid.uuid4().hex[:10]}", folder, quiet=True)
-            for name in "rule", "tiers", "partitions":  # the product's defaults, not the tests'
+            for name in "rule", "tiers":  # the product's defaults, not the tests'
                 del self.live.given[name]
-            self.live.given |= self.settings
+            self.live.given |= {"partitions": 6} | self.settings  # as the peers have
             self.stack.enter_context(self.live)
             self.connect()
             self.stack = self.stack.pop_all()

@@ -10,14 +10,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
-from itertools import count
 from math import inf
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from kafka_retry.core.errors import Unavailable
-from kafka_retry.forks import PerProcess
 from kafka_retry.observe.logs import log
 
 KeyTexts = str | Sequence[str]
@@ -26,20 +24,9 @@ KeySource = KeyTexts | Callable[[], KeyTexts]
 _ID_SIZE, _NONCE_SIZE, _KEY_SIZE = 4, 12, 32
 _FETCH_INTERVAL = 60.0
 
-_counts = PerProcess(lambda: count(int.from_bytes(os.urandom(_NONCE_SIZE))))
-
 
 def new_key() -> str:
     return base64.b64encode(os.urandom(_KEY_SIZE)).decode()
-
-
-def _new_nonce() -> bytes:
-    """A count from this process's own random start, since `os.urandom` gives up the GIL.
-
-    The time is added for a process that is restored twice from one snapshot.
-    """
-    number: int = next(_counts.get()) + (time.time_ns() << 32)
-    return (number % 256**_NONCE_SIZE).to_bytes(_NONCE_SIZE)
 
 
 def key_id_in(box: bytes) -> str:
@@ -70,7 +57,7 @@ class Keyring:
     def encrypt(self, data: bytes, context: bytes) -> bytes:
         """It opens only with the same `context`, so it cannot be moved to another task."""
         ciphers, id, _ = self._current()
-        nonce = _new_nonce()
+        nonce = os.urandom(_NONCE_SIZE)
         return b"".join((id, nonce, ciphers[id].encrypt(nonce, data, context)))
 
     def decrypt(self, box: bytes, context: bytes) -> bytes | None:

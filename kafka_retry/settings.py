@@ -212,7 +212,7 @@ class Settings(BaseModel):
     )
     topic_template: Annotated[str, AfterValidator(_template)] = "{namespace}.retry.{name}"
     group_template: Annotated[str, AfterValidator(_template)] = "{namespace}.retry.{name}"
-    partitions: int = Field(default=6, ge=1)
+    partitions: int = Field(default=2, ge=1)
     replicas: int | None = Field(default=None, ge=1)
     retention: Period | None = None
 

@@ -3,10 +3,11 @@
 {{- define "retry.name" -}}
 {{- $name := printf "%s-%s-%s" .root.Release.Name .group.namespace .role -}}
 {{- $allowed := regexReplaceAll "[^a-z0-9-]" (lower $name) "-" -}}
-{{- if and (eq $name $allowed) (le (len $name) 63) -}}
+{{- $most := .most | default 63 | int -}}
+{{- if and (eq $name $allowed) (le (len $name) $most) -}}
 {{- $name -}}
 {{- else -}}
-{{- printf "%s-%s" (trunc 54 $allowed) (sha256sum $name | trunc 8) -}}
+{{- printf "%s-%s" (trunc (int (sub $most 9)) $allowed) (sha256sum $name | trunc 8) -}}
 {{- end -}}
 {{- end -}}
 
@@ -18,7 +19,23 @@ app.kubernetes.io/component: {{ include "retry.name" . | quote }}
 
 {{- define "retry.toml" -}}
 {{- $ours := dict "namespace" .group.namespace "drain" (printf "%ds" (int (.group.drainSeconds | default 20))) -}}
-{{- mergeOverwrite (deepCopy .root.Values.settings) (deepCopy (.group.settings | default dict)) $ours | toToml -}}
+{{- $all := mergeOverwrite (deepCopy .root.Values.settings) (deepCopy (.group.settings | default dict)) $ours -}}
+{{- include "retry.integers" $all -}}
+{{- toToml $all -}}
+{{- end -}}
+
+{{/* Helm reads every number as a float, which Kafka would refuse. This changes a dict in place. */}}
+{{- define "retry.integers" -}}
+{{- $table := . -}}
+{{- range $key, $value := $table -}}
+{{- if kindIs "map" $value -}}
+{{- include "retry.integers" $value -}}
+{{- else if kindIs "float64" $value -}}
+{{- if eq (floor $value) $value -}}
+{{- $_ := set $table $key (int64 $value) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
 {{- end -}}
 
 {{/* Also takes: args, own (the role's values), and optionally env. */}}

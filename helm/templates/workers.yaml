@@ -25,7 +25,8 @@ data:
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
-  name: {{ include "retry.name" $worker }}
+  # KEDA puts keda-hpa- before it, and the result may have 63 characters.
+  name: {{ include "retry.name" (merge (dict "most" 54) $worker) }}
   labels: {{- include "retry.labels" $worker | nindent 4 }}
 spec:
   scaleTargetRef:

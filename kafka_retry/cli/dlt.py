@@ -5,6 +5,7 @@ from contextlib import nullcontext, redirect_stdout
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from heapq import nlargest
+from itertools import islice
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -24,6 +25,7 @@ cli = Commands("Look at, replay and discard dead letters.")
 Topic = Annotated[str | None, typer.Option(help="Another framework's dead-letter topic.")]
 
 _TABLE_ROWS = 100
+_LOOKED_AT = 10_000  # before a replay, for those that could not run
 
 
 @cli.add
@@ -143,6 +145,8 @@ def replay(
     if repairs:  # so that a bad line is named before anything is sent
         for letter in dead_letters.matching(settings, wanted, topic, repairs):
             repairs.apply(letter.event)
+    if not (topic or repairs):
+        _warn_of_holds(settings, wanted)
     if topic and to != "":
         _name_the_readers(settings, wanted, topic, to)
     done = bulk.run(
@@ -175,6 +179,16 @@ def discard(target: Target, which: Which, bulk: Bulk, topic: Topic = None) -> No
         ask=not wanted.task_ids,
     )
     _check_all_found(wanted, done)
+
+
+def _warn_of_holds(settings: "Settings", wanted: "Filter") -> None:
+    from kafka_retry.cli import output
+    from kafka_retry.operate import config, dead_letters, fit
+
+    first = replace(wanted, limit=min(wanted.limit or _LOOKED_AT, _LOOKED_AT))
+    groups = dead_letters.summarise(dead_letters.matching(settings, first))
+    for text in islice(fit.would_be_held(config.current(settings), groups), 5):
+        typer.echo(f"warning: {output.text(text)}", err=True)
 
 
 def _name_the_readers(settings: "Settings", wanted: "Filter", topic: str, to: str | None) -> None:

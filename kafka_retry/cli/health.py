@@ -1,7 +1,7 @@
-"""`kafka-retry status` and `doctor`."""
+"""`kafka-retry status`, `doctor` and `check`."""
 
 from dataclasses import asdict
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -13,9 +13,11 @@ _HEADINGS = {"held": "Held, since no worker can run them"}
 def status(target: Target, as_json: Json = False) -> None:
     """Show the backlog of each tier and topic, workers, dead letters, breakers and overrides."""
     from kafka_retry.cli import output
+    from kafka_retry.kafka import groups
     from kafka_retry.operate.status import status
 
-    found = asdict(status(target.settings()))
+    groups.isolate([settings := target.settings()])
+    found = asdict(status(settings))
     if as_json:
         output.print_json([found])
         return
@@ -28,6 +30,8 @@ def status(target: Target, as_json: Json = False) -> None:
     output.print_fields({"workers": len(found["workers"])} | counts)
     if not found["exact"]:
         typer.echo("The backlog is large, so these counts may include cancelled tasks.")
+    if found["advice"]:
+        typer.echo(f"warning: {found['advice']}")
     if lost := found["history_lost"]:
         typer.echo(f"error: {lost:,} history events expired before a sink read them")
     for handler in found["consumed"]:
@@ -62,3 +66,32 @@ def doctor(target: Target, as_json: Json = False) -> None:
     findings = [asdict(finding) for finding in examine(target.settings())]
     output.print_records(findings, ("check", "level", "text", "fix"), as_json, clip=False)
     raise typer.Exit(any(finding["level"] == "error" for finding in findings))
+
+
+def check(
+    target: Target,
+    path: Annotated[str | None, typer.Argument(metavar="[MODULE:APP]")] = None,
+    as_json: Json = False,
+) -> None:
+    """Read the waiting tasks and dead letters. Exits with 1 if this code could not run some."""
+    from kafka_retry.app import runtime_of
+    from kafka_retry.cli import output
+    from kafka_retry.cli.run import configured_app
+    from kafka_retry.kafka.cluster import connect
+    from kafka_retry.operate.fit import misfits
+    from kafka_retry.targets import declare_targets
+
+    declare_targets(app := configured_app(path, vars(target)))
+    app.check()
+    with connect(app.settings) as cluster:
+        if app.settings.topics.control not in cluster.topic_sizes():  # as at a first deploy
+            typer.echo(f"The namespace {app.settings.namespace} has no topics yet.", err=True)
+            return
+        found, read = misfits(cluster, runtime_of(app).handlers.values())
+    total = sum(each.waiting + each.dead for each in found)
+    columns, summary = (
+        ("handler", "waiting", "dead", "example", "reason"),
+        f"Of {read:,} tasks, this code could not run {total:,}.",
+    )
+    output.print_records(list(map(asdict, found)), columns, as_json, summary, clip=False)
+    raise typer.Exit(bool(found))

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+
     from kafka_retry.observe.server import Probes
     from kafka_retry.settings import Settings
 
@@ -60,10 +62,18 @@ def collect_garbage_rarely() -> None:
     gc.set_threshold(20_000)
 
 
-def observe(settings: "Settings", log_level: str, probes: "Probes | None" = None) -> None:
-    from kafka_retry.observe.logs import setup_logging
+def observe(
+    settings: "Settings",
+    log_level: str,
+    probes: "Probes | None" = None,
+    registry: "CollectorRegistry | None" = None,
+) -> None:
+    from prometheus_client import REGISTRY
+
+    from kafka_retry.observe.logs import log, setup_logging
     from kafka_retry.observe.server import Probes, serve_metrics
 
     setup_logging(log_level, settings.log_format)
-    if settings.metrics_port is not None:
-        serve_metrics(settings.metrics_host, settings.metrics_port, probes or Probes())
+    if (port := settings.metrics_port) is not None:
+        port = serve_metrics(settings.metrics_host, port, probes or Probes(), registry or REGISTRY)
+        log.info("metrics are at http://%s:%d/metrics", settings.metrics_host, port)

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -30,11 +30,25 @@ def worker(
     once: Annotated[bool, typer.Option("--once", help="Run what is due now, then exit.")] = False,
     sink: Annotated[bool, typer.Option("--sink", help="Also write history.")] = False,
     concurrency: Annotated[int | None, typer.Option(help="Attempts at once, a handler.")] = None,
+    processes: Annotated[
+        str | None, typer.Option(metavar="N|auto", help="Run so many, and restart any that dies.")
+    ] = None,
+    reload: Annotated[bool, typer.Option("--reload", help="Restart when code changes.")] = False,
     metrics_port: MetricsPort = None,
     log_level: LogLevel = "info",
+    child: Annotated[tuple[int, int] | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run tasks as they come due: an app's, and those of the handlers in kafka-retry.toml."""
+    if (processes is not None or reload) and not child:
+        from kafka_retry.cli.supervisor import Supervisor, process_count
+
+        if once:
+            raise ConfigError("--once cannot be combined with --processes or --reload")
+        count = 1 if processes is None else process_count(processes)
+        raise typer.Exit(Supervisor(count, reload, log_level).run())
+
     from kafka_retry.app import runtime_of
+    from kafka_retry.cli.child import supervised
     from kafka_retry.targets import declare_targets
 
     given: dict[str, Any] = vars(target) | {
@@ -45,12 +59,18 @@ def worker(
     app = configured_app(path, given)
     declare_targets(app)
     runner = runtime_of(app).workers(once)(None)
-    observe(app.settings, log_level, runner.probes)
+    sink &= not (child and child[0])  # of several processes, the first has the one sink
     collect_garbage_rarely()
     sys.setswitchinterval(0.0005)  # or CPU-bound handlers would starve the loop of the GIL
     stop_on_signal(runner.stop, app.settings.drain + sink * _SINK_CATCH_UP)
     catch_up = _SINK_CATCH_UP_ONCE if once else _SINK_CATCH_UP
-    with _sink_beside(app.settings, runner.stop, catch_up) if sink else nullcontext():
+    with ExitStack() as stack:
+        if child:
+            stack.enter_context(supervised(child[1], app.settings, log_level, runner.probes))
+        else:
+            observe(app.settings, log_level, runner.probes)
+        if sink:
+            stack.enter_context(_sink_beside(app.settings, runner.stop, catch_up))
         attempts = runner.run()
         runtime_of(app).sender.close()
     if once:

@@ -30,12 +30,14 @@ def serve(
         from kafka_retry.web import web_app
     except ImportError:
         raise ConfigError("serve needs the `serve` extra installed") from None
+    from kafka_retry.kafka import groups
     from kafka_retry.observe.logs import log
 
     settings = target.settings()
     if not (settings.token or is_loopback(host)):
         raise ConfigError(f"serving on {host} needs the setting token (KAFKA_RETRY_TOKEN)")
     others = [target.settings(namespace=name) for name in also or ()]
+    groups.isolate([settings, *others])
     app = web_app(settings, also=others, read_only=read_only)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET

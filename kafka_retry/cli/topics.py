@@ -85,11 +85,11 @@ def acls(
 @cli.add
 def check(target: Target) -> None:
     """Compare the topics with what they should be. Exits with 1 if anything is wrong."""
-    from kafka_retry.kafka import clients, topics
+    from kafka_retry.kafka import clients, topic_checks, topics
 
     settings = target.settings()
     with clients.admin(settings) as admin:
-        problems = list(topics.check(topics.read_configs(admin, settings), settings))
+        problems = list(topic_checks.check(admin, topics.read_configs(admin, settings), settings))
     typer.echo("\n".join(map(str, problems)) or "All topics are as they should be.")
     raise typer.Exit(1 if problems else 0)
 
@@ -97,15 +97,28 @@ def check(target: Target) -> None:
 @cli.add
 def apply(target: Target) -> None:
     """Change the settings that `check` finds wrong, and no others."""
-    from kafka_retry.kafka import clients, topics
+    from kafka_retry.kafka import clients, topic_checks, topics
 
     settings = target.settings()
     with clients.admin(settings) as admin:
-        problems = [
-            p for p in topics.check(topics.read_configs(admin, settings), settings) if p.fix
-        ]
-        topics.apply(admin, problems)
+        found = topic_checks.check(admin, topics.read_configs(admin, settings), settings)
+        topic_checks.apply(admin, problems := [problem for problem in found if problem.fix])
     typer.echo("\n".join(f"Mended {problem}" for problem in problems) or "Nothing to change.")
+
+
+@cli.add
+def grow(
+    target: Target,
+    partitions: Annotated[int, typer.Option(min=1, help="For each topic. Kafka cannot undo it.")],
+) -> None:
+    """Add partitions, so that more workers and sinks can share the work. Nothing need stop."""
+    from kafka_retry.kafka import topics
+    from kafka_retry.kafka.cluster import connect
+
+    with connect(settings := target.settings()) as cluster:
+        cluster.partitions(settings.topics.control)  # which names a mistyped namespace
+        grown = topics.grow(cluster.admin, settings, partitions)
+    typer.echo(f"Topics that grew to {partitions} partitions: {len(grown)}")
 
 
 @cli.add

@@ -28,3 +28,6 @@ def hold_for(cause: str, overdue: float, chance: float) -> float:
     longest = min(max(1.5 * overdue, 2 * _SHORTEST_HOLD), _LONGEST_FOR.get(cause, LONGEST_HOLD))
     shortest = max(longest / 3, _SHORTEST_HOLD)
     return shortest + (longest - shortest) * chance
+
+
+UNFIT_ARGUMENTS = "the arguments do not fit"  # how such a task's reason starts

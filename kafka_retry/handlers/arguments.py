@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.event import MAX_ARGUMENT_BYTES
+from kafka_retry.core.holds import UNFIT_ARGUMENTS
 from kafka_retry.core.jsontext import dumps, loads
 from kafka_retry.handlers import exact
 from kafka_retry.handlers.schema import Codecs, Schema, UnstorableHint
@@ -89,7 +90,7 @@ class Arguments:
             values = self._read_noted(stored) if stored.types else self._schema.read(stored.whole())
         except Exception as error:  # users' validators can raise anything
             why = why_unfit(error, stored.secrets or is_encrypted)
-            raise Unfit(f"the arguments do not fit the handler: {why}") from None
+            raise Unfit(f"{UNFIT_ARGUMENTS} the handler: {why}") from None
         for name in self._dropped:
             values.pop(name, None)
         return values  # type: ignore[no-any-return]

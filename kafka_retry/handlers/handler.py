@@ -33,6 +33,7 @@ from kafka_retry.handlers.keys import key_text, text_at
 from kafka_retry.handlers.secrets import Stored, mask_whole
 from kafka_retry.handlers.signature import Args, Binding, Kwargs, Signature
 from kafka_retry.handlers.transient import retry_after_of
+from kafka_retry.handlers.upgrades import upgraded
 from kafka_retry.observe import tracing
 from kafka_retry.observe.logs import log
 from kafka_retry.observe.metrics import HandlerMetrics
@@ -157,10 +158,15 @@ class Handler:
         return task
 
     def restore(self, task: Event) -> Kwargs:
-        types = task["extra"].get(TYPES, "")
-        return self.arguments.restore(
-            Stored(task["arguments"], task["secrets"], types), self._is_encrypted
-        )
+        """Raises `Unfit`. Only arguments that do not fit are upgraded, so none is so twice."""
+        stored = Stored(task["arguments"], task["secrets"], task["extra"].get(TYPES, ""))
+        try:
+            return self.arguments.restore(stored, self._is_encrypted)
+        except Unfit:
+            if "upgrade" not in self._options:
+                raise
+        is_hidden = self._is_encrypted or bool(stored.secrets) or self.has_secrets
+        return self.arguments.restore(upgraded(stored, self._options["upgrade"]), is_hidden)
 
     def complete(self, task: Event, is_new: bool = True) -> None:
         """Fill in what a sender without the signature could not know: secrets, key and lane."""

@@ -42,6 +42,7 @@ class Options(SharedOptions, total=False):
     late_result: bool | Duration
     unique: bool
     dropped: Sequence[str]
+    upgrade: Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def check_name(name: object) -> None:
@@ -74,11 +75,12 @@ def check_declaration(function: Callable[..., Any], options: Options) -> None:
         raise ValueError("unique cannot be combined with late_result")
     if "local_rule" in options and (options.get("write_ahead") or options.get("late_result")):
         raise ValueError("a call that is stored before it runs cannot have local retries")
-    for option in "retry_if", "retry_with":
+    for option in "retry_if", "retry_with", "upgrade":
         if not callable(options.get(option, callable)):
             raise ValueError(f"{option} takes a function")
-    if "retry_if" in options and is_async(options["retry_if"]):
-        raise ValueError("retry_if takes a plain function, even for an async handler")
+    for option, given in options.items():
+        if option in ("retry_if", "upgrade") and callable(given) and is_async(given):
+            raise ValueError(f"{option} takes a plain function, even for an async handler")
 
 
 def repeat_signature(first: Signature, options: Options) -> Signature:

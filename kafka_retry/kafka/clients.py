@@ -3,8 +3,10 @@
 import logging
 import os
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -68,6 +70,7 @@ class Trouble:
     def __init__(self, quiet: bool = False) -> None:
         self.quiet = quiet
         self.refused = False  # our credentials or its certificate, which waiting will not mend
+        self.token_error = ""
         self._last = ""
         self._log = Throttled()
 
@@ -79,7 +82,8 @@ class Trouble:
                 self._log.warning("Kafka: %s", self._last)
 
     def explain(self, error: object) -> str:
-        return f"{describe(error)} ({self._last})" if self._last else describe(error)
+        cause = self.token_error or self._last
+        return f"{describe(error)} ({cause})" if cause else describe(error)
 
 
 def describe(error: object) -> str:
@@ -150,16 +154,16 @@ def admin(settings: Settings, timeout: float = REQUEST_TIMEOUT) -> Iterator[Admi
 
 def _await_connection(client: AdminClient, trouble: Trouble, deadline: float) -> None:
     """In short tries, so that a wrong password is known at once and not at the deadline."""
-    wait = 0.25
+    patience = 0.25
     while True:
         try:
-            client.list_topics(timeout=max(min(wait, deadline - time.monotonic()), 0.01))
+            client.list_topics(timeout=max(min(patience, deadline - time.monotonic()), 0.01))
             return
         except KafkaException:
             client.poll(0)
             if trouble.refused or time.monotonic() >= deadline:
                 raise
-            wait *= 2
+            patience *= 2
 
 
 class _Tokens:
@@ -169,18 +173,48 @@ class _Tokens:
     So after a failure it is given the last token again, briefly, and soon asks for another.
     """
 
-    def __init__(self, callback: Callable[[str], Any]) -> None:
-        self._callback = callback
+    def __init__(self, callback: Callable[[str], Any], timeout: float, trouble: object) -> None:
+        self._callback, self._timeout = callback, timeout
+        self._trouble = trouble if isinstance(trouble, Trouble) else Trouble()
+        self._fetching: Future[Any] | None = None
         self._last: Any = "none", 0.0
         self._log = Throttled()
 
     def __call__(self, config: str) -> Any:
-        try:
-            self._last = self._callback(config)
-        except (Exception, SystemExit) as error:
-            self._log.warning("oauth_callback raised %s: %s", type(error).__name__, error)
+        fetching = self._fetching = self._fetching or _in_background(self._callback, config)
+        if not wait([fetching], self._timeout).done:  # its answer will serve the next request
+            why = f"oauth_callback has not answered in {self._timeout:g} s"
+        else:
+            self._fetching, error = None, fetching.exception()
+            why = f"oauth_callback raised {type(error).__name__}: {error}" if error else ""
+        self._trouble.token_error = why
+        if why:
+            self._log.warning("%s", why)
             return self._last[0], time.time() + _TOKEN_RETRY, *self._last[2:]
+        self._last = fetching.result()
         return self._last
+
+
+def _in_background(function: Callable[[Any], C], argument: Any) -> Future[C]:
+    """On a daemon thread, which a pool lacks, so that one that hangs cannot stop an exit."""
+
+    def run() -> None:
+        try:
+            future.set_result(function(argument))
+        except BaseException as error:
+            future.set_exception(error)
+
+    future: Future[C] = Future()
+    threading.Thread(target=run, name="kafka-retry-oauth", daemon=True).start()
+    return future
+
+
+def producers(settings: Settings, *tunings: dict[str, Any]) -> list[Producer]:
+    """With OAuth they are made side by side, since each takes a second to see its first token."""
+    if not settings.oauth_callback:
+        return [producer(settings, tuning) for tuning in tunings]
+    making = [_in_background(partial(producer, settings), tuning) for tuning in tunings]
+    return [each.result() for each in making]
 
 
 def _client(kind: Callable[[dict[str, Any]], C], settings: Settings, more: dict[str, Any]) -> C:
@@ -194,7 +228,8 @@ def _client(kind: Callable[[dict[str, Any]], C], settings: Settings, more: dict[
         "log_level": 7 if "debug" in more else 2,  # error_cb has the rest, without repeats
     }
     if settings.oauth_callback:
-        common["oauth_cb"] = _Tokens(settings.oauth_callback)
+        patience = min(settings.publish_timeout, REQUEST_TIMEOUT) / 2
+        common["oauth_cb"] = _Tokens(settings.oauth_callback, patience, more.get("error_cb"))
     try:
         make = partial(kind, common | more)
         return cast(C, GreenClient(make, run)) if (run := real_threads()) else make()

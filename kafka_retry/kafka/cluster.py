@@ -5,10 +5,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -18,7 +17,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.core.offsets import Commit, Name
-from kafka_retry.kafka import clients
+from kafka_retry.kafka import clients, groups
 from kafka_retry.kafka.clients import REQUEST_TIMEOUT
 from kafka_retry.kafka.clock import broker_time
 from kafka_retry.kafka.publisher import KafkaPublisher, publish_all
@@ -119,18 +118,7 @@ class KafkaCluster:
         }
 
     def stored_commits(self, group: str) -> dict[Name, Commit]:
-        def ask() -> Any:
-            request = [ConsumerGroupTopicPartitions(group)]
-            answers = self.admin.list_consumer_group_offsets(
-                request, request_timeout=REQUEST_TIMEOUT
-            )
-            return answers[group].result()
-
-        return {
-            (tp.topic, tp.partition): Commit(tp.offset, tp.metadata or "")
-            for tp in self._patiently(ask).topic_partitions
-            if tp.offset >= 0
-        }
+        return self._patiently(lambda: groups.ask(self.admin, self.settings, groups.commits, group))
 
     def read(self, name: Name, start: int, end: int) -> Iterator[Record]:
         return self._readers.read(name, start, end)
@@ -147,23 +135,7 @@ class KafkaCluster:
 
     def members(self, group: str) -> dict[str, int]:
         """Each with the number of partitions that it has."""
-
-        def ask() -> Any:
-            answers = self.admin.describe_consumer_groups([group], request_timeout=REQUEST_TIMEOUT)
-            return answers[group].result()
-
-        try:
-            members = self._patiently(ask).members
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
-                raise
-            members = []
-        return {
-            f"{m.client_id} {m.member_id}": len(m.assignment.topic_partitions)
-            if m.assignment
-            else 0
-            for m in members
-        }
+        return self._patiently(lambda: groups.ask(self.admin, self.settings, groups.members, group))
 
     def close(self) -> None:
         self._readers.close()

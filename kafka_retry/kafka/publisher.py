@@ -51,8 +51,8 @@ class _Connection:
         }
         # With one request at a time, each carries all that has queued behind the last.
         at_once = {"linger.ms": 0, "sticky.partitioning.linger.ms": 200, "max.in.flight": 1}
-        self.prompt = Channel(clients.producer(settings, tuning | at_once))
-        self.bulk = Channel(clients.producer(settings, tuning | {"linger.ms": 25}))
+        producers = clients.producers(settings, tuning | at_once, tuning | {"linger.ms": 25})
+        self.prompt, self.bulk = map(Channel, producers)
         self.known_topics: dict[str, int] = {}  # with their numbers of partitions
         before_forks(self._finish_connecting)
 

@@ -28,6 +28,7 @@ _OURS = [schemas.load(name) for name in ("event", "result", "failure")]
 _PREFIXES = [schemas.prefix_of(schema) for schema in _OURS]
 _FRAME_SIZES = {b"\0": 5, b"\1": 17}  # by their first byte: an id follows, or a GUID
 _ASK_AGAIN = 1.0
+_NUMBERS = "timeout", "retries", "capacity", ".ms", ".sec"  # which the environment gives as text
 _MOST_REMEMBERED = 10_000
 
 
@@ -42,7 +43,8 @@ class Registry:
         try:
             from confluent_kafka.schema_registry import SchemaRegistryClient
 
-            self._client = SchemaRegistryClient({"timeout": 3, "max.retries": 0} | config)
+            numbers = {k: loads(str(v)) for k, v in config.items() if k.endswith(_NUMBERS)}
+            self._client = SchemaRegistryClient({"timeout": 3, "max.retries": 0} | config | numbers)
         except ImportError:
             raise ConfigError("schema_registry needs the `registry` extra installed") from None
         except (ValueError, TypeError) as error:

@@ -1,21 +1,19 @@
-"""The topics that a namespace needs: what they should be, making them, and checking them."""
+"""The topics that a namespace needs: what they should be, and making them."""
 
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import (
     AdminClient,
-    AlterConfigOpType,
-    ConfigEntry,
+    ClusterMetadata,
     ConfigResource,
     ResourceType,
 )
-from confluent_kafka.cimpl import NewTopic
+from confluent_kafka.cimpl import NewPartitions, NewTopic
 
-from kafka_retry.core.durations import format_duration
 from kafka_retry.core.errors import Unavailable
 from kafka_retry.kafka.clients import REQUEST_TIMEOUT, describe
 from kafka_retry.kafka.green import result_of
@@ -23,7 +21,12 @@ from kafka_retry.settings import Settings
 
 _KAFKA_DEFAULT_BYTES = 1_048_588
 _HISTORY_RETENTION = 14 * 86400
-_RETENTION_MARGIN = 3600.0
+MIN_IN_SYNC = "min.insync.replicas"
+# Kafka deletes and compacts only segments that it has closed, by default after a week.
+FORGETTING = "segment.ms", "max.compaction.lag.ms"
+# Hosted clusters refuse some of these. The check then reports any that has an unsafe value.
+_OPTIONAL = MIN_IN_SYNC, "unclean.leader.election.enable", "retention.bytes", *FORGETTING
+_REFUSALS = KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST
 
 Configs = dict[str, dict[str, str]]  # by topic
 
@@ -33,21 +36,11 @@ class TopicPlan:
     name: str
     partitions: int
     config: dict[str, str]
+    left_to_the_broker: tuple[str, ...] = ()
 
     def config_for(self, replicas: int) -> dict[str, str]:
-        return {"min.insync.replicas": "2" if replicas >= 3 else "1"} | self.config
-
-
-@dataclass(frozen=True)
-class Problem:
-    topic: str
-    text: str
-    loses_tasks: bool = False  # in normal running, so workers refuse to start
-    fix: Mapping[str, object] = field(default_factory=dict)  # the settings that mend it
-
-    def __str__(self) -> str:
-        fix = " and ".join(f"{key}={value}" for key, value in self.fix.items())
-        return f"{self.topic}: {self.text}{'; set ' * bool(fix)}{fix}"
+        config = {MIN_IN_SYNC: "2" if replicas >= 3 else "1"} | self.config
+        return {key: value for key, value in config.items() if key not in self.left_to_the_broker}
 
 
 def plan(settings: Settings) -> list[TopicPlan]:
@@ -61,14 +54,17 @@ def plan(settings: Settings) -> list[TopicPlan]:
             "message.timestamp.type": "LogAppendTime",
             "max.message.bytes": str(size * _KAFKA_DEFAULT_BYTES),
             "unclean.leader.election.enable": "false",
-            **_forgetting(settings, policy),
+            **dict.fromkeys(FORGETTING, str(round(settings.sweep_interval * 1000))),
         }
         if policy == "compact":  # which ignores both, and some clusters refuse them
             del config["retention.ms"], config["retention.bytes"]
+        else:
+            del config["max.compaction.lag.ms"]
         for key, value in settings.topic_config.items():
             config[key] = str(value).lower() if isinstance(value, bool) else str(value)
         partitions = 1 if name == topics.control else settings.partitions
-        return TopicPlan(name, partitions, {k: v for k, v in config.items() if v != "default"})
+        left = tuple(key for key, value in config.items() if value == "default")
+        return TopicPlan(name, partitions, {k: v for k, v in config.items() if k not in left}, left)
 
     work = topics.inbox, *topics.tiers, topics.replay, topics.leases
     return [
@@ -78,12 +74,6 @@ def plan(settings: Settings) -> list[TopicPlan]:
         topic(topics.history, "delete", _HISTORY_RETENTION, size=2),
         topic(topics.control, "compact", None),
     ]
-
-
-def _forgetting(settings: Settings, policy: str) -> dict[str, str]:
-    """Kafka deletes and compacts only segments that it has closed, by default after a week."""
-    keys = "segment.ms", *["max.compaction.lag.ms"] * (policy == "compact")
-    return dict.fromkeys(keys, str(round(settings.sweep_interval * 1000)))
 
 
 def create_missing(
@@ -102,23 +92,76 @@ def create_missing(
     missing = [topic for topic in plans or plan(settings) if topic.name not in cluster.topics]
     if not missing or needed in cluster.topics:
         return []
-    replicas = settings.replicas or min(3, len(cluster.brokers))
-    wanted = [
-        NewTopic(t.name, t.partitions, replicas, config=t.config_for(replicas)) for t in missing
-    ]
-    left = max(deadline - time.monotonic(), 0.1)
-    for name, created in admin.create_topics(wanted, request_timeout=left).items():
-        try:
-            result_of(created, left + 1)
-        except KafkaException as error:
-            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise Unavailable(f"cannot see or create {name}: {describe(error)}") from None
+    if inbox := cluster.topics.get(settings.topics.inbox):  # whose size a new tier should have
+        work, size = settings.topics.work_pattern, len(inbox.partitions)
+        missing = [
+            replace(each, partitions=max(each.partitions, size))
+            if re.match(work, each.name)
+            else each
+            for each in missing
+        ]
+    # Metadata leaves out a broker that is down, but the controller still gives it replicas.
+    fewest = settings.replicas or min(3, brokers_known(cluster))
+    _create(admin, settings, missing, range(settings.replicas or 3, fewest - 1, -1), deadline)
     while (left := deadline - time.monotonic()) > 0:
         known = admin.list_topics(timeout=left).topics
         if all(topic.name in known and not known[topic.name].error for topic in missing):
             break
         time.sleep(0.02)
     return [topic.name for topic in missing]
+
+
+def _create(
+    admin: AdminClient, settings: Settings, plans: list[TopicPlan], replicas: range, deadline: float
+) -> None:
+    """With as many of `replicas` as the cluster has brokers for, and the settings that it takes."""
+    wanted = [
+        NewTopic(t.name, t.partitions, replicas[0], config=t.config_for(replicas[0])) for t in plans
+    ]
+    left = max(deadline - time.monotonic(), 0.1)
+    answers, again, next_replicas = admin.create_topics(wanted, request_timeout=left), [], replicas
+    for topic in plans:
+        try:
+            result_of(answers[topic.name], left + 1)
+        except KafkaException as error:
+            code, why, sent = error.args[0].code(), describe(error), topic.config_for(replicas[0])
+            optional = [k for k in _OPTIONAL if k in sent and k not in settings.topic_config]
+            named = [key for key in sent if key in why] or optional
+            if code == KafkaError.INVALID_REPLICATION_FACTOR and replicas[1:]:
+                again.append(topic)
+                next_replicas = replicas[1:]
+            elif code in _REFUSALS and (refused := [key for key in named if key in optional]):
+                again.append(
+                    replace(topic, left_to_the_broker=(*topic.left_to_the_broker, *refused))
+                )
+            elif code != KafkaError.TOPIC_ALREADY_EXISTS:
+                hint = '; `topic_config` can change a setting, or say "default"' * (
+                    code in _REFUSALS
+                )
+                raise Unavailable(f"cannot see or create {topic.name}: {why}{hint}") from None
+    if again:
+        _create(admin, settings, again, next_replicas, deadline)
+
+
+def brokers_known(cluster: ClusterMetadata) -> int:
+    """Those that are up, and those that have replicas."""
+    partitions = (each for topic in cluster.topics.values() for each in topic.partitions.values())
+    return len(set(cluster.brokers).union(*(partition.replicas for partition in partitions)))
+
+
+def grow(admin: AdminClient, settings: Settings, partitions: int) -> list[str]:
+    """Not dead letters, whose copies must meet by key, or control. Returns those that grew."""
+    topics = admin.list_topics(timeout=REQUEST_TIMEOUT).topics
+    smaller = [
+        NewPartitions(name, partitions)
+        for name, topic in sorted(topics.items())
+        if name == settings.topics.history or re.match(settings.topics.work_pattern, name)
+        if len(topic.partitions) < partitions
+    ]
+    answers = admin.create_partitions(smaller, request_timeout=REQUEST_TIMEOUT) if smaller else {}
+    for answer in answers.values():
+        answer.result()
+    return list(answers)
 
 
 def read_configs(admin: AdminClient, settings: Settings) -> Configs:
@@ -138,72 +181,15 @@ def configs_of(admin: AdminClient, names: list[str]) -> Configs:
     answers = admin.describe_configs(resources, request_timeout=REQUEST_TIMEOUT) if names else {}
     for resource, answer in answers.items():
         if answer.exception() is None:
-            configs[resource.name] = {key: entry.value for key, entry in answer.result().items()}
+            configs[resource.name] = {
+                key: entry.value
+                for key, entry in answer.result().items()
+                if entry.value is not None
+            }
     return configs
-
-
-def check(configs: Configs, settings: Settings) -> Iterator[Problem]:
-    sizes = {t.name: int(t.config.get("max.message.bytes", 0)) for t in plan(settings)}
-    yield from (
-        Problem(name, "it is missing; run `kafka-retry topics create`", True)
-        for name in sizes
-        if name not in configs
-    )
-    for name, config in sorted(configs.items()):
-        if not config:
-            yield Problem(
-                name, "its settings cannot be read, so they are unchecked; grant DescribeConfigs"
-            )
-            continue
-        if name in (settings.topics.dlt, settings.topics.control):
-            if config["cleanup.policy"] != "compact" and retention_of(config):
-                yield Problem(name, "its records expire", True, {"cleanup.policy": "compact"})
-        elif "compact" in config["cleanup.policy"]:
-            yield Problem(name, "it is compacted", True, {"cleanup.policy": "delete"})
-        elif name != settings.topics.history:
-            yield from _check_work(name, config, settings.topics.kind_of(name).delay)
-        if int(config["max.message.bytes"]) < (size := sizes.get(name, 0)):
-            yield Problem(name, "large tasks will not fit", fix={"max.message.bytes": size})
-        if config.get("unclean.leader.election.enable") == "true":
-            yield Problem(
-                name, "it can lose writes", fix={"unclean.leader.election.enable": "false"}
-            )
-        wanted = _forgetting(settings, config["cleanup.policy"])
-        if slow := {
-            key: most for key, most in wanted.items() if int(config.get(key, 0)) > int(most)
-        }:
-            within = format_duration(settings.forget_within)
-            yield Problem(name, f"what is removed can stay on disk for over {within}", fix=slow)
-
-
-def apply(admin: AdminClient, problems: Iterable[Problem]) -> None:
-    for problem in problems:
-        changes = [
-            ConfigEntry(key, str(value), incremental_operation=AlterConfigOpType.SET)
-            for key, value in problem.fix.items()
-        ]
-        resource = ConfigResource(ResourceType.TOPIC, problem.topic, incremental_configs=changes)
-        try:
-            admin.incremental_alter_configs([resource])[resource].result()
-        except KafkaException as error:
-            raise Unavailable(f"cannot mend {problem}: {describe(error)}") from None
 
 
 def retention_of(config: Mapping[str, str]) -> float | None:
     """Seconds until a record expires, if it does."""
     millis = int(config.get("retention.ms", -1))
     return max(millis, 1) / 1000 if millis >= 0 else None
-
-
-def _check_work(name: str, config: Mapping[str, str], delay: float) -> Iterator[Problem]:
-    needed = 2 * delay + _RETENTION_MARGIN
-    if (retention := retention_of(config)) and retention < needed:
-        text = f"tasks expire after {format_duration(retention)}"
-        yield Problem(
-            name, f"{text}, and need {format_duration(needed)}", True, {"retention.ms": -1}
-        )
-    if config.get("retention.bytes", "-1") != "-1":
-        yield Problem(name, "a large backlog would be deleted", fix={"retention.bytes": -1})
-    if config.get("message.timestamp.type") != "LogAppendTime":
-        text = "one caller's wrong clock can delay others"
-        yield Problem(name, text, fix={"message.timestamp.type": "LogAppendTime"})

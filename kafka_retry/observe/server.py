@@ -6,10 +6,9 @@ from socketserver import ThreadingMixIn
 from typing import Any, NamedTuple
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
-from prometheus_client import make_wsgi_app
+from prometheus_client import REGISTRY, CollectorRegistry, make_wsgi_app
 
 from kafka_retry.core.errors import ConfigError
-from kafka_retry.observe.logs import log
 
 
 class Probes(NamedTuple):
@@ -28,8 +27,11 @@ class _Quiet(WSGIRequestHandler):
         pass
 
 
-def serve_metrics(host: str, port: int, probes: Probes) -> None:
-    metrics, paths = make_wsgi_app(), {"/healthz": probes.live, "/readyz": probes.ready}
+def serve_metrics(
+    host: str, port: int, probes: Probes, registry: CollectorRegistry = REGISTRY
+) -> int:
+    """Returns the port."""
+    metrics, paths = make_wsgi_app(registry), {"/healthz": probes.live, "/readyz": probes.ready}
 
     def answer(environ: dict[str, Any], start: Any) -> Iterable[bytes]:
         if not (probe := paths.get(environ["PATH_INFO"])):
@@ -43,4 +45,4 @@ def serve_metrics(host: str, port: int, probes: Probes) -> None:
     except OSError as error:
         raise ConfigError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
     threading.Thread(target=server.serve_forever, name="kafka-retry-metrics", daemon=True).start()
-    log.info("metrics are at http://%s:%d/metrics", host, server.server_port)
+    return server.server_port

@@ -26,6 +26,7 @@ from kafka_retry.core.event import (
     without_payload,
 )
 from kafka_retry.core.filters import Filter, cause_of
+from kafka_retry.core.holds import UNFIT_ARGUMENTS
 from kafka_retry.core.keys import SECRET
 from kafka_retry.handlers.records import record_of, value_text
 from kafka_retry.kafka.cluster import Cluster, cluster_at
@@ -55,6 +56,7 @@ class Group:
     count: int
     first: float
     last: float
+    unfit: int = 0  # those that died because no worker's code could run them
 
 
 def dead_letters(
@@ -84,6 +86,7 @@ def summarise(letters: Iterable[DeadLetter]) -> list[Group]:
             error = event["error_type"] or event["reason"]
             group = groups[name] = Group(name[0], error, name[1], example, 0, inf, 0)
         group.count += 1
+        group.unfit += event["reason"].startswith(UNFIT_ARGUMENTS)
         group.first, group.last = min(group.first, event["at"]), max(group.last, event["at"])
     return sorted(groups.values(), key=lambda group: -group.count)
 

@@ -5,18 +5,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from confluent_kafka import KafkaException, TopicCollection
+from confluent_kafka import KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AclOperation, AdminClient
 
 from kafka_retry.core.control import SWEPT
 from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.db import database
-from kafka_retry.kafka import clients, topics
+from kafka_retry.kafka import clients, topic_checks, topics
 from kafka_retry.kafka.clients import REQUEST_TIMEOUT
 from kafka_retry.kafka.clock import read_skew
 from kafka_retry.kafka.cluster import KafkaCluster, connect
 from kafka_retry.kafka.control import read_control
 from kafka_retry.kafka.history_gaps import history_lost
+from kafka_retry.operate.status import why_to_grow
 from kafka_retry.settings import Settings
 
 _TOLERABLE_SKEW = 1.0
@@ -37,11 +38,14 @@ def examine(settings: Settings) -> Iterator[Finding]:
             brokers = len(admin.list_topics(timeout=REQUEST_TIMEOUT).brokers)
             yield Finding("connection", "ok", f"brokers at {settings.bootstrap_servers}: {brokers}")
             configs = topics.read_configs(admin, settings)
-            yield from _topics(configs, settings)
+            yield from _topics(admin, configs, settings)
             yield from _permissions(admin, list(configs), settings)
             if settings.topics.control in configs:
                 yield _clock(settings)
                 yield from _sweeping(cluster)
+            if settings.topics.inbox in configs:
+                yield from _trimming(admin, settings)
+                yield from _room(cluster)
             if settings.topics.history in configs and (lost := _history_lost(cluster)):
                 text = f"{lost:,} events expired unread, so some rows are missing or out of date"
                 yield Finding("history", "error", text, "keep a sink running, and alert on its lag")
@@ -58,14 +62,34 @@ def _sweeping(cluster: KafkaCluster) -> Iterator[Finding]:
             yield Finding("forgetting", "warning", text, "keep a worker running")
 
 
+def _trimming(admin: AdminClient, settings: Settings) -> Iterator[Finding]:
+    """By the real call, since a cluster may lack it. Below offset 0 there is nothing to delete."""
+    try:
+        if settings.trim:
+            nothing = [TopicPartition(settings.topics.inbox, 0, 0)]
+            for answer in admin.delete_records(nothing, request_timeout=REQUEST_TIMEOUT).values():
+                answer.result()
+    except KafkaException as error:
+        text = f"settled records cannot be trimmed: {clients.describe(error)}"
+        fix = "grant workers Delete; or set `retention` and trim = false, and run `topics apply`"
+        yield Finding("trimming", "warning", text, fix)
+
+
+def _room(cluster: KafkaCluster) -> Iterator[Finding]:
+    with suppress(KafkaException):  # this user may not see the workers' group
+        if advice := why_to_grow(cluster, len(cluster.members(cluster.settings.group("workers")))):
+            text, _, fix = advice.partition("; ")
+            yield Finding("partitions", "warning", text, fix)
+
+
 def _history_lost(cluster: KafkaCluster) -> int:
     with suppress(KafkaException):  # this user may not see the sinks' group
         return history_lost(cluster)
     return 0
 
 
-def _topics(configs: topics.Configs, settings: Settings) -> Iterator[Finding]:
-    problems = list(topics.check(configs, settings))
+def _topics(admin: AdminClient, configs: topics.Configs, settings: Settings) -> Iterator[Finding]:
+    problems = list(topic_checks.check(admin, configs, settings))
     for problem in problems:
         text, _, fix = str(problem).partition("; ")
         yield Finding("topics", "error" if problem.loses_tasks else "warning", text, fix)
@@ -81,15 +105,13 @@ def _permissions(admin: AdminClient, names: list[str], settings: Settings) -> It
     )
     needed = {AclOperation.READ: "Read", AclOperation.WRITE: "Write"}
     allowed = {name: answer.result().authorized_operations for name, answer in answers.items()}
+    names = [name for name in names if allowed[name] is not None]  # some clusters do not say
     findings = [
         Finding("permissions", "warning", f"no {word} on {', '.join(denied)}", _GRANT)
         for operation, word in needed.items()
         if (denied := sorted(name for name in names if operation not in allowed[name]))
     ]
-    if settings.trim and AclOperation.DELETE not in allowed.get(settings.topics.inbox, ()):
-        fix = "grant workers Delete, or set `retention` and trim = false"
-        findings.append(Finding("permissions", "warning", "settled records cannot be trimmed", fix))
-    yield from findings or [Finding("permissions", "ok", "this user may read, write and trim")]
+    yield from findings or [Finding("permissions", "ok", "this user may read and write")]
 
 
 _GRANT = "grant what `kafka-retry topics acls` lists for this user's role"

@@ -175,7 +175,7 @@ def _gone_by(cluster: KafkaCluster) -> float | None:
     for name, config in topics.read_configs(cluster.admin, settings).items():
         if not config:
             raise ConfigError(f"an erasure must read the settings of {name}; grant DescribeConfigs")
-        if "compact" in config["cleanup.policy"]:
+        if "compact" in config.get("cleanup.policy", ""):
             kept: float | None = int(config.get("max.compaction.lag.ms", 0)) / 1000
         elif name == settings.topics.history or not settings.trim:
             kept = topics.retention_of(config)

@@ -45,6 +45,7 @@ class Status:
     history_lost: int  # events that expired before a sink read them
     exact: bool  # false if the backlog was too large to leave out all that is cancelled
     consumed: list[Consumed]
+    advice: str
 
 
 def status(settings: Settings, count_dead: bool = True) -> Status:
@@ -69,7 +70,18 @@ def status(settings: Settings, count_dead: bool = True) -> Status:
             history_lost(cluster),
             exact,
             consumed(cluster, control),
+            why_to_grow(cluster, len(workers)),
         )
+
+
+def why_to_grow(cluster: Cluster, workers: int) -> str:
+    """One tier carries most of a storm, so workers beyond its partitions are idle in one."""
+    if workers <= (partitions := len(cluster.partitions(cluster.settings.topics.inbox))):
+        return ""
+    return (
+        f"only {partitions} of the {workers} workers can share a tier; "
+        f"run `kafka-retry topics grow --partitions {2 * workers}`"
+    )
 
 
 def _tiers(cluster: Cluster) -> dict[str, Tier]:

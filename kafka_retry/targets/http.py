@@ -8,7 +8,8 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from datetime import timedelta
 from typing import Any
-from urllib.parse import quote_from_bytes
+from urllib.parse import quote_from_bytes, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 
@@ -16,6 +17,7 @@ from kafka_retry import Provided
 from kafka_retry.app import RetryApp
 from kafka_retry.core.attempt import Attempt
 from kafka_retry.core.errors import ConfigError, GiveUp, RetryAfter
+from kafka_retry.core.hosts import is_loopback
 from kafka_retry.handlers.payloads import Body
 from kafka_retry.handlers.records import KafkaRecord
 from kafka_retry.handlers.secrets import Stored
@@ -25,6 +27,8 @@ from kafka_retry.settings import TargetSettings
 from kafka_retry.worker.execute.attempt import running_task
 
 _REPLY_BYTES = 64 * 1024
+# Far above the usual limits, since a success that cannot be read would be sent again.
+_HEADER_BYTES, _MOST_HEADERS = 256 * 1024, 1000
 _QUOTED = 300
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10)  # the handler's has the rest
 
@@ -78,7 +82,7 @@ class _Endpoint:
         self._url, self._key = target.url or "", _signing_key(name, target)
         self._fixed = {"content-type": "application/json", "accept-encoding": "identity"}
         self._fixed |= {header.lower(): value for header, value in target.headers.items()}
-        self._sessions = _Sessions()
+        self._sessions, self._proxy = _Sessions(), _proxy_for(self._url)
 
     async def post(self, id: str, body: bytes, more_headers: dict[str, str]) -> int:
         """Returns the status of a success."""
@@ -91,7 +95,7 @@ class _Endpoint:
         session = await self._sessions.get()
         try:
             async with session.post(
-                self._url, data=body, headers=headers, allow_redirects=False
+                self._url, data=body, headers=headers, allow_redirects=False, proxy=self._proxy
             ) as reply:
                 text = await reply.content.read(_REPLY_BYTES)
         except aiohttp.ClientError as error:  # whose text may hold the URL, and so a credential
@@ -99,6 +103,15 @@ class _Endpoint:
             raise HttpError(f"{type(error).__name__}: {cause}") from None
         _check(reply.status, reply.headers.get("retry-after", ""), text)
         return reply.status
+
+
+def _proxy_for(url: str) -> str | None:
+    """aiohttp's own `trust_env` would also send the passwords in ~/.netrc."""
+    parts = urlsplit(url)
+    if is_loopback(parts.hostname) or proxy_bypass(parts.netloc.rpartition("@")[2]):
+        return None
+    proxy = getproxies().get(parts.scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 def _check(status: int, retry_after: str, text: bytes) -> None:
@@ -143,6 +156,9 @@ class _Sessions:
                 cookie_jar=aiohttp.DummyCookieJar(),
                 auto_decompress=False,
                 timeout=_REQUEST_TIMEOUT,
+                max_line_size=_HEADER_BYTES,
+                max_field_size=_HEADER_BYTES,
+                max_headers=_MOST_HEADERS,
             ) as session:
                 yield session
         finally:

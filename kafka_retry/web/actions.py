@@ -10,6 +10,7 @@ from kafka_retry.core.filters import Filter, parse_task_id, version_name
 from kafka_retry.core.overrides import parse_override
 from kafka_retry.db import queries
 from kafka_retry.operate import config
+from kafka_retry.operate.fit import would_be_held
 from kafka_retry.web import pages
 from kafka_retry.web.bodies import Refusal
 from kafka_retry.web.jobs import ON_DEAD_LETTERS, VERBS, Job
@@ -45,7 +46,8 @@ def confirm(visit: Visit) -> Response:
             job.rate = typed
             visit.site.jobs.start(job, visit.user, rate)
             return visit.go(f"/jobs/{job.id}")
-    return visit.page("confirm", job=job)
+    groups = job.shown.groups if job.shown and job.action == "replay" else ()
+    return visit.page("confirm", job=job, holds=list(would_be_held(job.control, groups))[:5])
 
 
 def progress(visit: Visit) -> Response:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from math import inf
 
+from kafka_retry.core.control import Control
 from kafka_retry.core.errors import Unavailable
 from kafka_retry.core.filters import Filter
-from kafka_retry.operate import dead_letters, tasks
+from kafka_retry.operate import config, dead_letters, tasks
 from kafka_retry.settings import Settings
 from kafka_retry.web.lists import Graveyard, read_graveyard
 from kafka_retry.web.readings import explain
@@ -31,6 +32,7 @@ class Job:
     wanted: Filter
     state: str = "ready"  # or counting, running, stopping, stopped, failed or done
     shown: Graveyard | None = None  # what was confirmed, if it is a bulk action
+    control: Control = field(default_factory=Control)  # as it was then
     as_of: float = field(default_factory=time.time)  # of its last change of state
     done: int = 0
     taken: list[str] = field(default_factory=list)  # their ids
@@ -52,6 +54,7 @@ class Job:
         return self.state in ("counting", "running", "stopping")
 
     def freeze(self) -> str:
+        self.control = config.current(self.settings)
         self.shown = read_graveyard(self.settings, self.wanted, names := set[str]())
         self.wanted = Filter(frozen=frozenset(names))
         return "ready"

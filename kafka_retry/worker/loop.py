@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from kafka_retry.calling.sender import Sender
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.handlers.handler import Handler
-from kafka_retry.kafka import control, topics
+from kafka_retry.kafka import control, topic_checks, topics
 from kafka_retry.kafka.cluster import connect
 from kafka_retry.kafka.registry import unframer
 from kafka_retry.observe.logs import log
@@ -107,7 +107,7 @@ class Worker:
         with connect(settings, "workers") as cluster:
             topics.create_missing(cluster.admin, settings)
             configs = topics.read_configs(cluster.admin, settings)
-            problems = list(topics.check(configs, settings))
+            problems = list(topic_checks.check(cluster.admin, configs, settings))
             for problem in problems:
                 if problem.loses_tasks:
                     raise ConfigError(str(problem))

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import kubernetes_validate
@@ -216,3 +217,16 @@ def test_the_rendered_commands_pass_their_probes_retry_a_task_and_export_every_m
 
     until(lambda: not missing(), explain=missing)
     assert len(named) >= 12
+
+
+def test_numbers_stay_integers_and_names_fit_keda():
+    worker = {"namespace": "n" * 50, "keda": {"maxReplicas": 2}}
+    settings = {"topic_config": {"segment.bytes": 104857600, "min.cleanable.dirty.ratio": 0.5}}
+    manifests = render(EVERYTHING | {"settings": settings, "workers": [worker]})
+    (scaler,) = (each for each in manifests if each["kind"] == "ScaledObject")
+    deployments = [each["metadata"]["name"] for each in manifests if each["kind"] == "Deployment"]
+    assert len(scaler["metadata"]["name"]) <= 54
+    assert scaler["spec"]["scaleTargetRef"]["name"] in deployments
+    files = [each["data"].get("kafka-retry.toml") for each in manifests if "data" in each]
+    tables = {repr(tomllib.loads(text)["topic_config"]) for text in filter(None, files)}
+    assert tables == {repr(dict(sorted(settings["topic_config"].items())))}

@@ -92,3 +92,19 @@ def test_a_wrong_declaration_is_named(live):
     ]:
         (live.folder / "kafka-retry.toml").write_text(f"[handlers.hook]\n{text}\n")
         assert cause in live.cli("worker", status=2).stderr
+
+
+def test_a_proxy_is_used_and_a_success_may_have_huge_headers(live):
+    """The partner's name is never looked up: the proxy, which is on loopback, answers for it."""
+    with Endpoint(lambda _: (200, {"Set-Cookie": "x" * 100_000}, b"")) as proxy:
+        (live.folder / "kafka-retry.toml").write_text(
+            '[handlers.h]\nurl = "http://partner.invalid/in"'
+        )
+        env = dict.fromkeys(("http_proxy", "HTTP_PROXY"), proxy.url) | {
+            "no_proxy": "",
+            "NO_PROXY": "",
+        }
+        task_id = live.app.send("h")
+        live.spawn(*live.command, "worker", env=env)
+        assert until(lambda: outcomes(live, task_id)) == ["succeeded"]
+    assert [request.path for request in proxy.requests] == ["http://partner.invalid/in"]

@@ -65,7 +65,8 @@ class Trimmer:
                     raise
                 self._enabled = False
                 log.warning(
-                    "settled records cannot be trimmed (%s); set `retention`, and trim=false",
+                    "settled records cannot be trimmed (%s); set `retention` and trim=false, "
+                    "and run `kafka-retry topics apply`",
                     clients.describe(error),
                 )
                 return

@@ -16,7 +16,7 @@ from prometheus_client import CollectorRegistry
 from kafka_retry.cli.child import Child
 from kafka_retry.cli.process import observe
 from kafka_retry.core.errors import ConfigError
-from kafka_retry.observe.logs import log
+from kafka_retry.observe.logs import log, setup_logging
 from kafka_retry.observe.server import Probes
 from kafka_retry.observe.sums import Sums
 from kafka_retry.settings import Settings
@@ -55,6 +55,7 @@ class Supervisor:
         for number in signal.SIGTERM, signal.SIGINT:
             signal.signal(number, self._on_signal)
         if self._reload:
+            setup_logging(self._log_level)  # now, since no child may live to tell its settings
             _watch_files(self._changed)
         threading.Thread(target=self._probe, daemon=True).start()
         try:

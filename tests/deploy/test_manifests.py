@@ -180,7 +180,7 @@ def test_the_rendered_commands_pass_their_probes_retry_a_task_and_export_every_m
     url = live.given["database_url"] = live.given["outbox_url"] = postgresql.new_database()
     settings = {name: live.given[name] for name in ("bootstrap_servers", "rule", "tiers")}
     settings |= {"partitions": 1, "retention": "1d"}
-    live.produce(orders := live.make_topic("orders"), b"{}", key=b"k")
+    live.produce(orders := live.make_topic("orders", retention_bytes=10**9), b"{}", key=b"k")
     push = {"consume": orders, "url": f"http://127.0.0.1:{free_port()}", "rule": "1h"}
     worker = {"namespace": live.namespace, "app": SERVICE, "relay": True}
     worker["settings"] = {"handlers": {"push": push}}

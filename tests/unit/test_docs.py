@@ -21,12 +21,12 @@ PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *ROOT.glob
 def test_examples_run(page, retry_harness, monkeypatch):
     """A page's examples share one module, and its app is in the testing helper as `harness`.
 
-    Other libraries' are marked `py`, which keeps them from mypy.
+    Other libraries' are marked `python3`, which keeps them from mypy.
     """
     module = ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)
     scope = vars(module)
-    for code in re.findall(r"```py(?:thon)?\n(.*?)```", PAGES[page], re.DOTALL):
+    for code in re.findall(r"```python3?\n(.*?)```", PAGES[page], re.DOTALL):
         exec(code, scope)
         if "harness" not in scope and isinstance(scope.get("app"), RetryApp):
             scope["harness"] = retry_harness(scope["app"])

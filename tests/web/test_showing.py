@@ -93,16 +93,14 @@ def test_a_failing_lane_is_named_limited_and_fits_any_width(incident, live, page
     until(lambda: sum(len(live.ledger.numbers(item)) for item in range(200, 203)) == 1)
 
     paths = "", "open", "tasks", f"tasks/{task_id}", f"tasks/{dead}", "dead", "handlers", "topics"
+    misfits = {}
     for path in *paths, "confirm?action=replay", "tasks?since=never":
         page.goto(f"{incident.url}/{path}")
         expect(page.locator("main:not([data-loading])")).not_to_contain_text("Counting")
         for width in 320, 390, 820, 1280:
             page.set_viewport_size({"width": width, "height": 800})
-            page.screenshot(
-                path=f"/tmp/shots/{path[:12].replace('/', '-')}-{len(path)}-{width}.png",
-                full_page=False,
-            )
-            assert page.evaluate(MISFITS) == [], (path, width)
+            misfits |= dict.fromkeys(page.evaluate(MISFITS)[:2], (path, width))
+    assert not misfits, "\n".join(map(str, misfits.items()))
     for scheme in "light", "dark":
         page.emulate_media(color_scheme=scheme)
         assert min(page.evaluate(CONTRASTS)) >= 4.5

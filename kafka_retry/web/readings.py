@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from math import inf
 from typing import Any, NamedTuple
 
 from kafka_retry.core.errors import ConfigError, Unavailable
@@ -41,7 +42,13 @@ class Readings:
         self._lock = threading.Lock()
         self._at_once = threading.Semaphore(4)
 
-    def get(self, key: Hashable, read: Callable[[], Any], any_age: bool = False) -> Reading:
+    def get(
+        self,
+        key: Hashable,
+        read: Callable[[], Any],
+        any_age: bool = False,
+        longest_rest: float = inf,
+    ) -> Reading:
         with self._lock:
             slot = self._slots[key] = self._slots.pop(key, _Slot())
             if len(self._slots) > _MOST_READINGS:
@@ -49,7 +56,9 @@ class Readings:
             if time.time() >= slot.renew_at and not slot.is_reading:
                 slot.is_reading = True
                 slot.idle.clear()
-                threading.Thread(target=self._renew, args=[slot, read], daemon=True).start()
+                threading.Thread(
+                    target=self._renew, args=[slot, read, longest_rest], daemon=True
+                ).start()
         if time.time() >= slot.too_old_at and not any_age:
             slot.idle.wait(_FIRST_WAIT)
         return slot.last if any_age or time.time() < slot.too_old_at else Reading()
@@ -59,7 +68,7 @@ class Readings:
         with self._lock:
             self._slots.clear()
 
-    def _renew(self, slot: _Slot, read: Callable[[], Any]) -> None:
+    def _renew(self, slot: _Slot, read: Callable[[], Any], longest_rest: float) -> None:
         with self._at_once:
             began = time.time()
             try:
@@ -68,7 +77,8 @@ class Readings:
                 slot.last = Reading(None, explain(error), began)
         # A page that is left open keeps a slow reading busy for a fifth of the time at most.
         took = time.time() - began
-        slot.renew_at = began + took + max(_SHORTEST_REST, 0 if slot.last.error else 4 * took)
+        rest = 0 if slot.last.error else min(4 * took, longest_rest)
+        slot.renew_at = began + took + max(_SHORTEST_REST, rest)
         slot.too_old_at = slot.renew_at + max(_SHORTEST_REST, 2 * took)
         with self._lock:
             slot.is_reading = False

@@ -30,6 +30,7 @@ T = TypeVar("T")
 _WORRYING_OVERDUE = 30.0
 _MOST_OF_A_KIND = 5
 _LANES_SHOWN = 10
+_LONGEST_REST = 3.0  # between readings that say whether all is well
 _OUTCOMES = ("good", "succeeded"), ("warn", "failed"), ("bad", "timed out or gave up")
 _LATENESS = (
     ("cool", "under 25 ms"),
@@ -44,11 +45,12 @@ class Namespace:
         self.settings, self.name, self._readings = settings, settings.namespace, readings
 
     def status(self) -> Reading:
-        return self._readings.get((self.name, "status"), partial(status, self.settings, False))
+        read = partial(status, self.settings, False)
+        return self._readings.get((self.name, "status"), read, longest_rest=_LONGEST_REST)
 
     def control(self, any_age: bool = False) -> Reading:
         read = partial(config.current, self.settings)
-        return self._readings.get((self.name, "control"), read, any_age)
+        return self._readings.get((self.name, "control"), read, any_age, _LONGEST_REST)
 
     def wait_for_control(self) -> None:
         """For a page that must have its forms at once, since they hold what was typed."""

@@ -124,6 +124,9 @@ def _create(
         try:
             result_of(answers[topic.name], left + 1)
         except KafkaException as error:
+            # Its future keeps it, so its frames would keep the client until some later collection
+            # of garbage. In a child that has been forked meanwhile, that crashes the process.
+            error.__traceback__ = None
             code, why, sent = error.args[0].code(), describe(error), topic.config_for(replicas[0])
             optional = [k for k in _OPTIONAL if k in sent and k not in settings.topic_config]
             named = [key for key in sent if key in why] or optional

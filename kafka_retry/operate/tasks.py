@@ -54,9 +54,12 @@ def cancel(settings: Settings | Cluster, wanted: Filter, actor: str | None = Non
     with cluster_at(settings) as cluster:
         who, topics, before = actor or this_user(), cluster.settings.topics, read_control(cluster)
         markers, resolved = _markers(cluster, wanted, who), resolve(cluster, before, wanted)
+        found: Iterable[Found] = _find(cluster, before, resolved, dead_too=True)
+        if wanted.task_ids:  # first, or a quick worker would leave nothing to say that they existed
+            found = list(islice(found, len(wanted.task_ids)))
         order(cluster, markers, wanted.handler or "", f"cancelled {_describe(wanted)}", who)
         canceller = read_control(cluster).canceller if markers else None
-        for part in _parts(_find(cluster, before, resolved, dead_too=True)):
+        for part in _parts(found):
             now, mine = cluster.now(), Entry("", who, 0)
             part = [each for each in part if not canceller or canceller(each.event)]
             if not canceller:

@@ -32,7 +32,8 @@ def test_threads_and_coroutines_share_one_app(live):
 
 def test_forked_children_and_exit_handlers_can_submit(live):
     script = """
-import atexit, os, sys
+import atexit, gc, os, sys
+gc.disable()  # so that any client left as garbage is the children's to free
 atexit.register(lambda: os.write(1, f"{app.send('h')}\\n".encode()))
 from kafka_retry import RetryApp
 app = RetryApp()

@@ -16,7 +16,7 @@ if os.path.exists("mended"):
     options["upgrade"] = lambda old: {"order_id": old["order"], "card": old["token"]}
     options["aliases"] = ["old-name"]
 
-@app.retry("pay", **options)
+@app.retry("pay", concurrency=1, **options)
 def pay(order_id: int, card: SecretStr):
     print("paid", order_id, card.get_secret_value()[::-1])
 """

@@ -45,7 +45,7 @@ SABOTAGE = {
     "acts once": (tasks, "_not_yet_copied", lambda _: bool),
     "breakers close": (Breaker, "close_if_idle", lambda *_: None),
     "in order": (Source, "_is_ordered", lambda *_: False),
-    "in order: one at a time": (Source, "block_running", lambda *_: None),
+    "in order: one at a time": (Source, "_running", lambda *_: []),
     "poison is found": (PoisonDetector, "is_guilty", lambda *_: False),
 }
 

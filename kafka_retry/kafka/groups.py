@@ -93,20 +93,22 @@ def _keep_a_helper(settings: Settings, asker: Connection) -> None:
             _answer(settings, its)
             os._exit(0)
         its.close()
-        is_alive = True
-        while is_alive:
-            request = asker.recv()  # which raises once the command has ended
-            try:
-                mine.send(request)
-                reply = mine.recv()
-            except (EOFError, OSError):
-                reply, is_alive = (
-                    (None, (KafkaError._TRANSPORT, "the request was cut short")),
-                    False,
-                )
-            asker.send(reply)
+        _pass_on(asker, mine)
         mine.close()
         os.waitpid(helper, 0)
+
+
+def _pass_on(asker: Connection, helper: Connection) -> None:
+    """Until the helper dies. It raises once the command has ended."""
+    while True:
+        request = asker.recv()
+        try:
+            helper.send(request)
+            reply = helper.recv()
+        except (EOFError, OSError):
+            asker.send((None, (KafkaError._TRANSPORT, "the request was cut short")))
+            return
+        asker.send(reply)
 
 
 def _answer(settings: Settings, asker: Connection) -> None:

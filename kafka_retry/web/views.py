@@ -112,9 +112,9 @@ def activity(by_day: bool, connection: Connection, namespace: str) -> dict[str, 
 def troubles(now: Status | None, dead: int | None) -> list[tuple[str, str, str]]:
     """What is wrong, the worst first: a style, a sentence, and the page to go to."""
     found = [*_failures(now), *_warnings(now)] if now else []
-    return found + [("warn", f"{_count(dead or 0, 'dead letter')} to look at", "/dead")] * bool(
-        dead
-    )
+    if dead:
+        found.append(("warn", f"{_count(dead, 'dead letter')} to look at", "/dead"))
+    return found
 
 
 def _failures(now: Status) -> Iterator[tuple[str, str, str]]:

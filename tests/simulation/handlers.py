@@ -94,11 +94,7 @@ class Handler:
             return None
         clock.sleep(seconds)
         run.end, run.result = clock.now, result
-        if result == "fail" and "retry_if" in self.options:
-            return "refused"
-        if error := error_for(result):
-            raise error
-        return None
+        return act_out(result, self.options)
 
     def _answer_later(self, run, token, seconds, result):
         world = self.world
@@ -107,6 +103,15 @@ class Handler:
         result = "fail" if result == "bug" else result
         world.partner.resolve(token, error_for(result))
         run.end, run.result = world.scheduler.now, result
+
+
+def act_out(result, options):
+    """Return or raise, as a handler with these options would for this result."""
+    if result == "fail" and "retry_if" in options:
+        return "refused"
+    if error := error_for(result):
+        raise error
+    return None
 
 
 def error_for(result):

@@ -14,7 +14,7 @@ from kafka_retry.db import tables
 from kafka_retry.operate import config, dead_letters, tasks
 from kafka_retry.wire.ids import derived_id
 from kafka_retry.wire.records import Write
-from tests.simulation.handlers import error_for
+from tests.simulation.handlers import act_out
 from tests.simulation.model import DELAYS, HEARD_WITHIN, RETRY_AFTER, require
 
 TOPIC, NAME, OLD_NAME, GROUP = "orders", "apply", "old-apply", "theirs"
@@ -101,11 +101,7 @@ class Topic:
             worker.die_of_poison()
             clock.sleep(inf)
         run.end, run.result = clock.now, result
-        if result == "fail" and "retry_if" in self.options:
-            return "refused"
-        if error := error_for(result):
-            raise error
-        return None
+        return act_out(result, self.options)
 
     def produce(self, plan=None):
         random, cluster = self.random, self.world.cluster

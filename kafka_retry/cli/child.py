@@ -29,13 +29,13 @@ _ANSWER_TIMEOUT = 2.0
 
 
 class Child:
-    def __init__(self, number: int) -> None:
+    def __init__(self, seat: str, is_first: bool, is_replacement: bool) -> None:
         """It runs this very command, in a session of its own so that Ctrl+C reaches it once."""
         self._socket, its = socket.socketpair()
         command = [sys.executable, "-P", "-m", "kafka_retry", *sys.argv[1:]]
         with its:
             self.process = subprocess.Popen(
-                [*command, "--child", str(number), str(its.fileno())],
+                [*command, "--child", seat, str(is_first), str(is_replacement), str(its.fileno())],
                 pass_fds=[its.fileno()],
                 start_new_session=True,
             )

@@ -36,7 +36,7 @@ def worker(
     reload: Annotated[bool, typer.Option("--reload", help="Restart when code changes.")] = False,
     metrics_port: MetricsPort = None,
     log_level: LogLevel = "info",
-    child: Annotated[tuple[int, int] | None, typer.Option(hidden=True)] = None,
+    child: Annotated[tuple[str, bool, bool, int] | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run tasks as they come due: an app's, and those of the handlers in kafka-retry.toml."""
     if (processes is not None or reload) and not child:
@@ -50,6 +50,7 @@ def worker(
     from kafka_retry.app import runtime_of
     from kafka_retry.cli.child import supervised
     from kafka_retry.targets import declare_targets
+    from kafka_retry.worker.kafka.member import Seat
 
     given: dict[str, Any] = vars(target) | {
         "metrics_port": metrics_port,
@@ -59,14 +60,17 @@ def worker(
     app = configured_app(path, given)
     declare_targets(app)
     runner = runtime_of(app).workers(once)(None)
-    sink &= not (child and child[0])  # of several processes, the first has the one sink
+    if child:
+        seat, is_first, is_replacement, descriptor = child
+        runner.seat = Seat(seat, is_replacement)
+        sink &= is_first
     collect_garbage_rarely()
     sys.setswitchinterval(0.0005)  # or CPU-bound handlers would starve the loop of the GIL
     stop_on_signal(runner.stop, app.settings.drain + sink * _SINK_CATCH_UP)
     catch_up = _SINK_CATCH_UP_ONCE if once else _SINK_CATCH_UP
     with ExitStack() as stack:
         if child:
-            stack.enter_context(supervised(child[1], app.settings, log_level, runner.probes))
+            stack.enter_context(supervised(descriptor, app.settings, log_level, runner.probes))
         else:
             observe(app.settings, log_level, runner.probes)
         if sink:

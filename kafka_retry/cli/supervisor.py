@@ -20,6 +20,7 @@ from kafka_retry.observe.logs import log, setup_logging
 from kafka_retry.observe.server import Probes
 from kafka_retry.observe.sums import Sums
 from kafka_retry.settings import Settings
+from kafka_retry.wire.ids import new_id
 
 _TURN = 0.05
 _PROBE_INTERVAL = 1.0
@@ -46,6 +47,8 @@ class Supervisor:
         self._children: dict[int, Child] = {}
         self._start_at = dict.fromkeys(range(count), 0.0)
         self._pauses = dict.fromkeys(range(count), 0.0)
+        self._name = new_id()
+        self._crashed: set[int] = set()  # whose last child kept its seat in the groups
         self._changed = threading.Event()
         self._signals = self._status = 0
         self._has_started = self._has_failed = False
@@ -85,7 +88,8 @@ class Supervisor:
                     child.stop(_STOP_MARGIN)
                 self._look_after(number, child)
             elif time.monotonic() >= start_at and not self._is_stopping:
-                self._children[number] = Child(number)
+                seat, is_replacement = f"{self._name}-{number}", number in self._crashed
+                self._children[number] = Child(seat, number == 0, is_replacement)
 
     def _look_after(self, number: int, child: Child) -> None:
         status = child.process.poll()
@@ -102,6 +106,7 @@ class Supervisor:
             child.process.kill()
 
     def _after_exit(self, number: int, child: Child, status: int) -> None:
+        (self._crashed.add if status else self._crashed.discard)(number)
         if self._is_stopping:
             self._status = self._status or int(bool(status and child.said))
         elif child.kill_at < inf:  # it was told to stop

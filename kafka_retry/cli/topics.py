@@ -1,11 +1,13 @@
 """`kafka-retry topics`: create, print and check a namespace's topics."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated, Literal
 
 import typer
 
 from kafka_retry.cli.options import Commands, Json, Target
+from kafka_retry.core.errors import Unavailable
 
 cli = Commands("Create, print and check a namespace's topics.")
 
@@ -15,12 +17,12 @@ Cluster = Annotated[str, typer.Option(help="The name of Strimzi's Kafka resource
 
 @cli.add
 def create(target: Target) -> None:
-    """Create the topics that are missing."""
+    """Create the topics that are missing, even those that no feature has needed yet."""
     from kafka_retry.kafka import clients, topics
 
     settings = target.settings()
     with clients.admin(settings) as admin:
-        created = topics.create_missing(admin, settings)
+        created = topics.create_missing(admin, settings, plans=topics.plan(settings))
     typer.echo("\n".join(f"Created {name}" for name in created) or "All topics exist.")
 
 
@@ -118,6 +120,8 @@ def grow(
     with connect(settings := target.settings()) as cluster:
         cluster.partitions(settings.topics.control)  # which names a mistyped namespace
         grown = topics.grow(cluster.admin, settings, partitions)
+        with suppress(Unavailable):  # workers would find them within ten seconds
+            cluster.announce_topics()
     typer.echo(f"Topics that grew to {partitions} partitions: {len(grown)}")
 
 

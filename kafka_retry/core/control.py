@@ -30,9 +30,11 @@ STOPPED: Final = "stopped"  # (worker): what it cannot read, and why
 SEEK: Final = "seek"  # (group, topic, partition): the offset at which a stopped one is to go on
 ERASED: Final = "erased"  # (an id): tasks that must stay out of history, and until when
 SWEPT: Final = "swept"  # (): when quiet partitions were last written to, so that Kafka cleans them
+TOPICS: Final = "topics"  # (): a command has made or grown some, so workers look at once
+SPARE: Final = "spare"  # (topic, partition): a copy of the workers' commit, and its cluster
 
-KEY_PARTS = dict.fromkeys((GROUP, DATABASE, HOLDING, SWEPT), 0) | dict.fromkeys(
-    (CONFIG, PAUSE, LANE_RATE, CANCEL), 2
+KEY_PARTS = dict.fromkeys((GROUP, DATABASE, HOLDING, SWEPT, TOPICS), 0) | dict.fromkeys(
+    (CONFIG, PAUSE, LANE_RATE, CANCEL, SPARE), 2
 )
 KEY_PARTS |= dict.fromkeys((CANCEL_TASK, SUPERSEDE, CHANGE, HANDLER, ALIAS, BREAKERS), 1)
 KEY_PARTS |= dict.fromkeys((SOURCE, STOPPED, ERASED), 1) | dict.fromkeys(

@@ -7,9 +7,11 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Generic, Self, TypeVar
 
 from kafka_retry.core import bookmarks
+from kafka_retry.core.bitmap import MAX_SPAN, Bitmap
 from kafka_retry.core.bookmarks import Bookmark
 
 T = TypeVar("T")
@@ -17,7 +19,6 @@ T = TypeVar("T")
 Name = tuple[str, int]  # of a partition: its topic and its number
 
 MAX_METADATA = 3000  # Kafka refuses 4,096 characters, and the worker adds a note
-_MAX_SPAN = 2**24  # more offsets than this never compress to that size
 # A version, a span, and a bitmap of what is unsettled in it. Version 2 is for a partition with
 # bookmarks: it adds how far above the commit that span starts, and the bookmarks.
 _FORMAT = re.compile(r"([12]) ([0-9]{1,8}) (\S+)(?: ([0-9]{1,12}) (\S+))?")
@@ -48,6 +49,8 @@ class Offsets(Generic[T]):
         self.taken: dict[int, T] = {}  # in this process's memory
         self.unread: deque[int] = deque()  # left over by an earlier owner, ascending
         self.bookmarks: dict[int, Bookmark] = {}  # by handler id
+        self._bitmap: Bitmap | None = None  # as of the last commit
+        self._changed: list[int] = []  # taken or settled since then
 
     @classmethod
     def of(cls, commit: Commit) -> Self:
@@ -70,7 +73,7 @@ class Offsets(Generic[T]):
         return min([self.position, *(b.offset for b in self.bookmarks.values() if not b.is_paced)])
 
     def wants(self, offset: int) -> bool:
-        """Whether the record read at `offset` still needs work. If so, put it in `taken`."""
+        """Whether the record read at `offset` still needs work. If so, `take` it."""
         if self.unread:
             self.skip_to(offset)
             if self.unread and self.unread[0] == offset:
@@ -81,8 +84,19 @@ class Offsets(Generic[T]):
         self.end = offset + 1
         return True
 
+    def take(self, offset: int, job: T) -> None:
+        self.taken[offset] = job
+        self._changed.append(offset)
+
     def settle(self, offset: int) -> None:
-        self.taken.pop(offset, None)
+        if offset in self.taken:
+            del self.taken[offset]
+            self._changed.append(offset)
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether a record has been taken or settled since the last commit."""
+        return bool(self._changed)
 
     def is_open(self, offset: int) -> bool:
         return offset in self.taken or offset >= self.end or offset in self.unread
@@ -101,7 +115,7 @@ class Offsets(Generic[T]):
         self.reopen(released)
 
     def reopen(self, offsets: Iterable[int]) -> None:
-        self.unread = deque(sorted({*self.unread, *offsets}))
+        self.unread, self._bitmap = deque(sorted({*self.unread, *offsets})), None
 
     def is_passed_over(self, handler: int, offset: int) -> bool:
         bookmark = self.bookmarks.get(handler)
@@ -114,7 +128,7 @@ class Offsets(Generic[T]):
         both = set(self.unread).intersection(theirs.unread)
         mine = {offset for offset in self.unread if offset >= their_doubt}
         new = {offset for offset in theirs.unread if offset >= my_doubt} - self.taken.keys()
-        self.unread = deque(sorted(both | mine | new))
+        self.unread, self._bitmap = deque(sorted(both | mine | new)), None
         for id in self.bookmarks.keys() | theirs.bookmarks.keys():
             known = [side.bookmarks[id] for side in (self, theirs) if id in side.bookmarks]
             offset = max(self._place_of(id), theirs._place_of(id))
@@ -125,24 +139,28 @@ class Offsets(Generic[T]):
         self.end = max(self.end, theirs.end)
 
     def commit(self) -> Commit:
-        unsettled = [*self.taken, *self.unread]
-        first = min(unsettled, default=self.end)
-        if len(unsettled) == self.end - first and not self.bookmarks:
+        bitmap = self._unsettled()
+        first = bitmap.first
+        if len(self.taken) + len(self.unread) == self.end - first and not self.bookmarks:
             return Commit(first)
         base = min([first, *(bookmark.offset for bookmark in self.bookmarks.values())])
         room = MAX_METADATA - len(bookmarks.write(self.bookmarks, base, self.end))
-        span = min(self.end - first, _MAX_SPAN)
-        bitmap = bytearray(span // 8 + 1)
-        for offset in unsettled:
-            if (bit := offset - first) < span:
-                bitmap[bit >> 3] |= 1 << (bit & 7)
-        while len(packed := base64.b85encode(zlib.compress(bitmap[: span // 8 + 1]))) > room:
+        span = min(self.end - first, MAX_SPAN)
+        while len(packed := base64.b85encode(zlib.compress(bitmap.from_first(span)))) > room:
             span = span * 3 // 4
-        cut = first + span
+        cut, unsettled = first + span, chain(self.taken, self.unread)
         dropped = self.end - cut and self.end - cut - sum(offset >= cut for offset in unsettled)
         if not (written := bookmarks.write(self.bookmarks, base, cut)):
             return Commit(first, f"1 {span} {packed.decode()}", dropped)
         return Commit(base, f"2 {span} {packed.decode()} {first - base} {written}", dropped)
+
+    def _unsettled(self) -> Bitmap:
+        bitmap, changed, self._changed = self._bitmap, self._changed, []
+        is_quicker = len(changed) < len(self.taken)
+        if not (bitmap and is_quicker and bitmap.catch_up(changed, self.taken, self.end)):
+            bitmap = Bitmap([*self.taken, *self.unread], self.end)
+        self._bitmap = None if self.unread else bitmap  # whose changes are not noted
+        return bitmap
 
     def _place_of(self, handler: int) -> int:
         """The offset below which this handler's records have been taken."""

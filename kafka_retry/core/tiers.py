@@ -30,6 +30,7 @@ class Topics:
         self.inbox = self.named("inbox")
         self.replay = self.named("replay")
         self.leases = self.named("leases")
+        self.made_when_used = self.replay, self.leases
         self.dlt = self.named("dlt")
         self.history = self.named("history")
         self.control = self.named("control")

@@ -18,7 +18,7 @@ from kafka_retry.kafka.channel import produce
 from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.observe.metrics import ERRORS, RELAYED
 from kafka_retry.settings import Settings
-from kafka_retry.wire.headers import DUE_AT, read_time
+from kafka_retry.wire.headers import DUE_AT, SENT_AT, read_time, write_time
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import Write
 
@@ -66,9 +66,9 @@ def _among(ids: list[int]) -> ColumnElement[bool]:
 
 def _on_its_tier(write: Write, settings: Settings, now: float) -> Write:
     """Time has passed since its tier was chosen."""
-    due_at = read_time(write.headers or {}, DUE_AT)
-    if due_at:
+    if write.headers and (due_at := read_time(write.headers, DUE_AT)):
         write.topic = settings.topics.for_wait(due_at - now)
+        write.headers[SENT_AT] = write_time(now)
     return write
 
 

@@ -118,6 +118,11 @@ def marked_as_ours(settings: Settings) -> Settings:
     return settings.model_copy(update={"consumer": marked})
 
 
+def as_static_member(settings: Settings, name: str) -> Settings:
+    named = settings.consumer | {"group.instance.id": name}
+    return settings.model_copy(update={"consumer": named})
+
+
 def session_timeout(settings: Settings) -> float:
     """Under the newer protocol it is the broker's, which is longer unless it has been changed."""
     properties = _GROUP["classic"] | settings.kafka | settings.consumer

@@ -15,15 +15,17 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
+from kafka_retry.core.control import TOPICS
 from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.core.offsets import Commit, Name
-from kafka_retry.kafka import clients, groups
+from kafka_retry.kafka import clients, groups, topics
 from kafka_retry.kafka.clients import REQUEST_TIMEOUT
 from kafka_retry.kafka.clock import broker_time
 from kafka_retry.kafka.publisher import KafkaPublisher, publish_all
 from kafka_retry.kafka.reader import Readers
 from kafka_retry.kafka.transactor import KafkaTransactor, Transactor
 from kafka_retry.settings import Settings
+from kafka_retry.wire.entries import put
 from kafka_retry.wire.records import Record, Write
 
 T = TypeVar("T")
@@ -83,19 +85,32 @@ class KafkaCluster:
         is_missing = found.error and found.error.code() in clients.MISSING_TOPIC
         if is_missing and topic == self.settings.topics.control:
             raise ConfigError(self._no_such_namespace())
+        if is_missing and topic in self.settings.topics.made_when_used:
+            return []
         if found.error:
             raise Unavailable(f"cannot read {topic}: {found.error.str()}")
         return [(topic, number) for number in sorted(found.partitions)]
 
     def topic_sizes(self) -> dict[str, int]:
         """The number of partitions of every topic that we may see."""
-        topics = self.admin.list_topics(timeout=REQUEST_TIMEOUT).topics
-        return {name: len(topic.partitions) for name, topic in topics.items()}
+        found = self.admin.list_topics(timeout=REQUEST_TIMEOUT).topics
+        return {name: len(topic.partitions) for name, topic in found.items()}
 
     def work_partitions(self) -> list[Name]:
         sizes = self.topic_sizes()
         ours = (name for name in sorted(sizes) if re.match(self.settings.topics.work_pattern, name))
         return [(name, number) for name in ours for number in range(sizes[name])]
+
+    def leaderless(self) -> set[Name]:
+        """A request that names one of these fails for all the others too."""
+        found = self.admin.list_topics(timeout=REQUEST_TIMEOUT)
+        return {
+            (name, number)
+            for name, topic in found.topics.items()
+            if self.settings.topics.has(name)
+            for number, partition in topic.partitions.items()
+            if partition.leader not in found.brokers
+        }
 
     def ends(self, names: list[Name]) -> dict[Name, int]:
         return self._offsets({name: OffsetSpec.latest() for name in names})
@@ -127,7 +142,10 @@ class KafkaCluster:
         publish_all(self._publisher, writes)
 
     def transactor(self) -> Transactor:
-        return KafkaTransactor(self.settings)
+        return KafkaTransactor(self.settings, self._make_for_replays)
+
+    def announce_topics(self) -> None:
+        self.publish([put(self.settings.topics, (TOPICS,), True, "")])
 
     def groups(self) -> list[str]:
         listed = self.admin.list_consumer_groups(request_timeout=REQUEST_TIMEOUT).result()
@@ -141,12 +159,18 @@ class KafkaCluster:
         self._readers.close()
         self._publisher.close()
 
+    def _make_for_replays(self) -> None:
+        settings = self.settings
+        plans = [each for each in topics.plan(settings) if each.name == settings.topics.replay]
+        if topics.create_missing(self.admin, settings, plans=plans):
+            self.announce_topics()
+
     def _no_such_namespace(self) -> str:
-        settings, topics = self.settings, self.admin.list_topics(timeout=REQUEST_TIMEOUT).topics
+        settings, names = self.settings, self.admin.list_topics(timeout=REQUEST_TIMEOUT).topics
         before, _, after = settings.topic_template.replace("{name}", "control").partition(
             "{namespace}"
         )
-        others = [t.removeprefix(before).removesuffix(after) for t in topics if t.endswith(after)]
+        others = [t.removeprefix(before).removesuffix(after) for t in names if t.endswith(after)]
         close = get_close_matches(settings.namespace, others, 1)
         hint = "".join(f"; did you mean {name}?" for name in close)
         where = settings.bootstrap_servers

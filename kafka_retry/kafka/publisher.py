@@ -82,13 +82,14 @@ class _Connection:
 
     def find(self, producer: Producer, topic: str, deadline: float) -> None:
         """Left to itself, the producer takes 30 s to report a missing topic."""
-        ours = any(topic == planned.name for planned in topics.plan(self._settings))
+        plans = topics.in_use(self._settings, topic)
+        ours = any(topic == planned.name for planned in plans)
         while error := (
             found := producer.list_topics(topic, time_left(deadline)).topics[topic]
         ).error:
             if ours and self._creates_topics and error.code() in clients.MISSING_TOPIC:
                 with clients.admin(self._settings, time_left(deadline)) as admin:
-                    topics.create_missing(admin, self._settings, time_left(deadline))
+                    topics.create_missing(admin, self._settings, time_left(deadline), plans=plans)
             elif error.code() != KafkaError.LEADER_NOT_AVAILABLE:
                 raise KafkaException(error)
             time.sleep(0.01)

@@ -21,6 +21,7 @@ from kafka_retry.kafka.topics import (
     MIN_IN_SYNC,
     Configs,
     brokers_known,
+    in_use,
     plan,
     retention_of,
 )
@@ -44,7 +45,7 @@ class Problem:
 
 def check(admin: AdminClient, configs: Configs, settings: Settings) -> Iterator[Problem]:
     planned = {topic.name: topic.config for topic in plan(settings)}
-    for name in [name for name in planned if name not in configs]:
+    for name in [topic.name for topic in in_use(settings) if topic.name not in configs]:
         yield Problem(name, "it is missing; run `kafka-retry topics create`", True)
     cluster = admin.list_topics(timeout=REQUEST_TIMEOUT)
     brokers = brokers_known(cluster)

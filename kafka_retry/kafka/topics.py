@@ -76,6 +76,12 @@ def plan(settings: Settings) -> list[TopicPlan]:
     ]
 
 
+def in_use(settings: Settings, *used: str) -> list[TopicPlan]:
+    """What every namespace needs, and those of the other topics that are named."""
+    unused = set(settings.topics.made_when_used).difference(used)
+    return [topic for topic in plan(settings) if topic.name not in unused]
+
+
 def create_missing(
     admin: AdminClient,
     settings: Settings,
@@ -89,7 +95,7 @@ def create_missing(
     """
     deadline = time.monotonic() + timeout
     cluster = admin.list_topics(timeout=timeout)
-    missing = [topic for topic in plans or plan(settings) if topic.name not in cluster.topics]
+    missing = [topic for topic in plans or in_use(settings) if topic.name not in cluster.topics]
     if not missing or needed in cluster.topics:
         return []
     if inbox := cluster.topics.get(settings.topics.inbox):  # whose size a new tier should have

@@ -1,6 +1,6 @@
 """Kafka transactions under a namespace's one transactional id, so that no two overlap."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
@@ -28,7 +28,8 @@ class Transactor(Protocol):
 
 
 class KafkaTransactor:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, make_replay_topic: Callable[[], None]) -> None:
+        self._to_make = {settings.topics.replay: make_replay_topic}
         tuning = {
             "transactional.id": settings.group("replay"),
             "transaction.timeout.ms": round(_TIMEOUT * 1000),
@@ -40,6 +41,8 @@ class KafkaTransactor:
 
     def commit(self, writes: Sequence[Write]) -> None:
         with _explained():
+            for topic in self._to_make.keys() & {write.topic for write in writes}:
+                self._to_make.pop(topic)()
             self._producer.begin_transaction()
             try:
                 for write in writes:

@@ -170,6 +170,7 @@ class RetryHarness:
     def _due(self, duration: Duration) -> Iterator[tuple[TaskQueue, Job]]:
         until = self._now + parse_duration(duration)
         driver, engine = self._driver, self._driver.engine
+        engine.outbound.copies.forget()  # with the clock stopped, a reused id looks like a copy
         self._runtime.check()
         engine.queues.reconfigure()  # for handlers that the test has declared since
         self._relay()

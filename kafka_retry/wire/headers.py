@@ -16,6 +16,7 @@ LANE: Final = "lane"
 GENERATION: Final = "generation"
 DUE_AT: Final = "due_at"
 FIRST_APPENDED_AT: Final = "first_appended_at"  # by the broker's clock; set by the first hop
+SENT_AT: Final = "sent_at"  # by its writer's clock, if that was well after the event
 WAKE_AT: Final = "wake_at"  # set by Hold, and then decides tier and readiness
 HELD_SINCE: Final = "held_since"  # since when no worker has had the code to run it
 HELD_BECAUSE: Final = "held_because"

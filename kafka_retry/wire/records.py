@@ -43,6 +43,7 @@ from kafka_retry.wire.headers import (
     FIRST_APPENDED_AT,
     GENERATION,
     HANDLER,
+    SENT_AT,
     TASK_ID,
     Headers,
     framed,
@@ -51,6 +52,7 @@ from kafka_retry.wire.headers import (
     read_text,
     read_time,
     trace_in,
+    write_time,
 )
 from kafka_retry.wire.ids import derived_id, is_uuid, new_id
 from kafka_retry.wire.public import for_history
@@ -59,6 +61,7 @@ from kafka_retry.wire.sealing import without_boxes
 
 _ORIGIN, _RAW_KEY, _RAW_IS_NULL = "origin", "raw.key", "raw.null"
 _WORTH_LEAVING_OUT = 500
+_SENT_AT_ONCE = 0.5
 
 
 class Record(Protocol):
@@ -101,6 +104,8 @@ def writes_for(event: Event, settings: Settings, now: float) -> tuple[Write, ...
     if kind in FINISHED:
         return (history,)
     headers = headers_of(event)
+    if now > event["at"] + _SENT_AT_ONCE:
+        headers[SENT_AT] = write_time(now)
     if kind not in (DEAD, REPLAYED, RUN_NOW):
         return Write(topics.for_wait(event["due_at"] - now), value, None, headers), history
     headers |= identity_of(event)

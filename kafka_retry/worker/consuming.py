@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from kafka_retry.kafka import clients
 from kafka_retry.settings import Settings
 from kafka_retry.worker.engine.engine import Engine
-from kafka_retry.worker.kafka.member import Pump
+from kafka_retry.worker.kafka.member import Pump, Seat
 from kafka_retry.worker.kafka.topic_consumer import TopicConsumer
 from kafka_retry.worker.maintenance.topic_watch import TopicWatch
 from kafka_retry.worker.sources import Sources
@@ -21,13 +21,16 @@ class Consuming:
         pump: Pump,
         ring: Callable[[], None],
         spare_after: float,
+        seat: Seat | None,
         stack: ExitStack,
     ) -> None:
         """What it starts is ended by `stack`."""
         self._consumers: list[TopicConsumer] = []
         for name, declared in sources.items():
             source = engine.add_source(name, declared, clients.session_timeout(settings) / 2)
-            self._consumers.append(consumer := TopicConsumer(engine, source, pump, spare_after))
+            self._consumers.append(
+                consumer := TopicConsumer(engine, source, pump, spare_after, seat)
+            )
             stack.callback(consumer.leave)
         self._watch = TopicWatch(settings, engine.sources, ring)
         stack.callback(self._watch.close)
@@ -43,6 +46,9 @@ class Consuming:
     def is_stocked(self) -> bool:
         queues = [each.source.queue for each in self._consumers]
         return all(len(queue.records) > queue.quota.limit / 2 for queue in queues)
+
+    def commit_last(self) -> bool:
+        return all(consumer.commit_last() for consumer in self._consumers)
 
     def turn(self, now: float) -> bool:
         """True if any record came."""

@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 from kafka_retry.calling.sender import Sender
+from kafka_retry.core.control import TOPICS
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.kafka import control, topic_checks, topics
@@ -27,6 +28,7 @@ from kafka_retry.worker.execute.threads import Threads
 from kafka_retry.worker.kafka.backlog import BacklogReaders
 from kafka_retry.worker.kafka.committer import TierCommitter
 from kafka_retry.worker.kafka.consumer import TierConsumer
+from kafka_retry.worker.kafka.member import Seat
 from kafka_retry.worker.kafka.producer import WorkerProducer
 from kafka_retry.worker.maintenance.chores import Maintenance
 from kafka_retry.worker.sources import check_none_stranded, describe_sources
@@ -65,6 +67,8 @@ class Worker:
         self._consuming: Consuming | None = None
         self._threads = Threads(self._done, self._sender)
         self._coroutines = Coroutines(self._done, self._sender, loop)
+        self.seat: Seat | None = None
+        self._has_new_topics = False
         self._stop_by = inf
         self._sweep_at = self._polled_at = self._stirred_at = 0.0
 
@@ -105,7 +109,9 @@ class Worker:
         settings, engine = self.settings, self._engine
         stack.callback(self._sender.close)
         with connect(settings, "workers") as cluster:
-            topics.create_missing(cluster.admin, settings)
+            has_leases = any(handler.is_leased for handler in self._handlers.values())
+            plans = topics.in_use(settings, settings.topics.leases * has_leases)
+            topics.create_missing(cluster.admin, settings, plans=plans)
             configs = topics.read_configs(cluster.admin, settings)
             problems = list(topic_checks.check(cluster.admin, configs, settings))
             for problem in problems:
@@ -146,12 +152,19 @@ class Worker:
             settings.namespace, engine, self._maintenance.trimmer.on_stored
         )
         self._consumer = TierConsumer(
-            settings, engine, self._pump, self._committer, spare_after, is_new_group
+            settings, engine, self._pump, self._committer, spare_after, is_new_group, self.seat
         )
         stack.callback(self._consumer.leave)
         if sources:
             self._consuming = Consuming(
-                settings, engine, sources, self._pump, self._done.ring, spare_after, stack
+                settings,
+                engine,
+                sources,
+                self._pump,
+                self._done.ring,
+                spare_after,
+                self.seat,
+                stack,
             )
 
     def _finished(self) -> bool:
@@ -163,7 +176,12 @@ class Worker:
         # What ends in the middle of a rebalance can be committed only after it.
         uncommitted = not self._consumer.is_member and self._committer.is_behind()
         drained = engine.stopping and not (engine.busy or uncommitted)
-        return drained or time.monotonic() >= self._stop_by
+        return (drained and self._commit_last()) or time.monotonic() >= self._stop_by
+
+    def _commit_last(self) -> bool:
+        return self._consumer.commit_last() and (
+            not self._consuming or self._consuming.commit_last()
+        )
 
     def _write_last(self) -> None:
         self._engine.abandon(time.time())
@@ -176,10 +194,13 @@ class Worker:
         now, tick = time.time(), time.monotonic()
         if tick - self._polled_at > STALL:
             engine.doubt_all(now)
+        if self._has_new_topics:
+            self._has_new_topics = False
+            consumer.look_for_topics()
         consumer.steer(now)
         wait = max(engine.next_event(now) - now, 0.0)
         wants_backlog, any_came = self._backlog.fetch()
-        if engine.has_room() or tick - self._polled_at >= _POLL_INTERVAL:
+        if engine.has_room() or engine.stopping or tick - self._polled_at >= _POLL_INTERVAL:
             self._polled_at = tick
             # The consumer waits in whole milliseconds; `_pump` waits out the rest.
             is_idle = not (engine.busy or wants_backlog or self._consuming)
@@ -211,11 +232,13 @@ class Worker:
                 engine.control.is_complete_until(order)
             else:
                 engine.obey(order, now)
+                self._has_new_topics |= any(key == (TOPICS,) for key, _ in order)
         engine.fire(now)
         if self._key_table:
             self._key_table.check(engine.control)
             self._key_table.pump(now)
-        for queue in engine.queues.active:
+        self._done.allowance = self._committer.allowance
+        for queue in engine.queues.active if self._done.allowance > 0 else ():
             if queue.can_start(now):
                 (self._coroutines if queue.handler.is_async else self._threads).wake(queue)
         if ended := self._done.take(wait):

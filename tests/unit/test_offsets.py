@@ -1,3 +1,4 @@
+from copy import deepcopy
 from random import Random
 
 from hypothesis import given
@@ -12,7 +13,7 @@ def tracked(read, unsettled):
     for offset in read:
         assert offsets.wants(offset)
         if offset in unsettled:
-            offsets.taken[offset] = None
+            offsets.take(offset, None)
     return offsets
 
 
@@ -75,7 +76,7 @@ class Owner:
             elif action == "backlog" and offsets.bookmarks:
                 id, bookmark = random.choice(list(offsets.bookmarks.items()))
                 if self.log[bookmark.offset] == id:
-                    offsets.taken[bookmark.offset] = None
+                    offsets.take(bookmark.offset, None)
                 bookmark.offset += 1
                 if bookmark.offset > bookmark.last:
                     del offsets.bookmarks[id]
@@ -89,7 +90,7 @@ class Owner:
         if is_new and (id in offsets.bookmarks or self.random.random() < 0.2):
             offsets.bookmarks.setdefault(id, Bookmark(offset, offset, 1, 0)).last = offset
         elif not offsets.is_passed_over(id, offset):
-            offsets.taken[offset] = None
+            offsets.take(offset, None)
 
 
 @given(st.integers(), st.booleans())
@@ -108,3 +109,16 @@ def test_bookmarks_lose_nothing_through_changes_of_owner(seed, cleanly):
             owner.offsets = Offsets()
     done = sorted(owners[0].done + owners[1].done)
     assert (done if cleanly else sorted(set(done))) == list(range(60))
+
+
+@given(st.integers())
+def test_a_commit_that_follows_another_is_as_one_made_afresh(seed):
+    random = Random(seed)
+    owner = Owner(random.choices([1, 2, 3], k=600), random)
+    for _ in range(100):
+        owner.work(random.randrange(12))
+        if random.random() < 0.05:
+            owner.offsets.release(list(owner.offsets.taken)[::3])
+        afresh = deepcopy(owner.offsets)
+        afresh.reopen([])
+        assert owner.offsets.commit() == afresh.commit()

@@ -210,7 +210,7 @@ class Intake(Reading[Partition]):
         wake_at = _wake_at(headers, now)
         job = Job(partition, offset, record.key(), record.value(), headers, appended_at, wake_at)
         job.handler_id, job.is_excess, job.must_move = id, is_excess, must_move
-        partition.offsets.taken[offset] = job
+        partition.offsets.take(offset, job)
         if wake_at <= now:
             return job
         ready_at = min(wake_at, appended_at - self.skew + partition.kind.delay)

@@ -6,8 +6,9 @@ from dataclasses import replace
 from kafka_retry.core.event import CALLER, DEAD, RETRYING, Event
 from kafka_retry.observe.logs import log
 from kafka_retry.settings import Settings
-from kafka_retry.wire.headers import AGAIN, FIRST_APPENDED_AT, write_time
+from kafka_retry.wire.headers import AGAIN, DUE_AT, FIRST_APPENDED_AT, write_time
 from kafka_retry.wire.records import Write, history_write, writes_for
+from kafka_retry.worker.engine.copies import Copies, key_after
 from kafka_retry.worker.engine.job import Job
 from kafka_retry.worker.engine.partition import NOWHERE, Ownership
 
@@ -18,6 +19,9 @@ class Outbound:
     def __init__(self, settings: Settings) -> None:
         self._unsent: list[tuple[Write, Job]] = []
         self.unacknowledged_bytes = 0
+        self.attempts_ended = self.attempts_written = 0  # ever
+        self.copies = Copies()
+        self._followers: dict[Job, list[Job]] = {}  # copies, which settle only after it
         self._settings, self._topics = settings, settings.topics
 
     @property
@@ -31,15 +35,29 @@ class Outbound:
 
     def record(self, job: Job, event: Event, now: float) -> None:
         """Carry the job's task on as `event`."""
-        writes = writes_for(event, self._settings, now)
-        if _is_anothers(job):
-            writes = writes[-1:]  # the new owner runs it again, and carries the task on
-        elif event["kind"] == DEAD:
+        writes, kind = writes_for(event, self._settings, now), event["kind"]
+        if _is_anothers(job):  # the new owner runs it again, and carries the task on
+            self._send_with_history(job, writes[-1:])
+            return
+        if kind == RETRYING and not job.turn and self.copies.is_behind(job.event):
+            self.end_copy(job, replace(writes[-1], headers={AGAIN: b""}))
+            return
+        self.copies.remember(job, event)
+        if kind == RETRYING:
+            writes[0].key = key_after(job)
+        elif kind == DEAD:
             task_id, name, reason = event["task_id"], event["handler"][:200], event["reason"]
             log.warning(
                 "task %s of %r is dead: %s", task_id, name, reason, extra={"task_id": task_id}
             )
         self._send_with_history(job, writes)
+
+    def end_copy(self, job: Job, *history: Write) -> None:
+        """Until the other copy's writes are acknowledged, a crash would need this one."""
+        other = self.copies.still_writing(job.event)
+        self.send(job, history, also_awaits=int(other is not None))
+        if other:
+            self._followers.setdefault(other, []).append(job)
 
     def note(self, job: Job, *events: Event, aside: Sequence[Event] = ()) -> None:
         """Settle the job with history alone: something else carries its task on, or nothing.
@@ -57,17 +75,19 @@ class Outbound:
         if FIRST_APPENDED_AT not in job.headers:
             job.headers[FIRST_APPENDED_AT] = write_time(job.appended_at)
         topic = self._topics.for_wait(job.wake_at - now)
-        self.send(job, (Write(topic, job.value, job.key, job.headers),))
+        key = key_after(job) if job.key is None and DUE_AT in job.headers else job.key
+        self.send(job, (Write(topic, job.value, key, job.headers),))
 
     def announce(self, write: Write) -> None:
         """A write that settles no job, and holds none back."""
         self.send(Job(NOWHERE, -1, None, None, {}, 0, 0), (write,))
 
-    def send(self, job: Job, writes: tuple[Write, ...]) -> None:
-        if not writes:
+    def send(self, job: Job, writes: tuple[Write, ...], also_awaits: int = 0) -> None:
+        job.unacknowledged = len(writes) + also_awaits
+        if not job.unacknowledged:
             self.settle(job)
             return
-        job.unacknowledged = len(writes)
+        self.attempts_ended += bool(job.started_at)
         self.unacknowledged_bytes += job.size
         for write in writes:
             self._unsent.append((write, job))
@@ -76,6 +96,9 @@ class Outbound:
         job.unacknowledged -= 1
         if not job.unacknowledged:
             self.unacknowledged_bytes -= job.size
+            self.attempts_written += bool(job.started_at)
+            for copy in self._followers.pop(job, ()) if self._followers else ():
+                self.acknowledged(copy)
             last, job.afterwards = job.afterwards, None
             if last:
                 self.send(job, (last,))

@@ -18,6 +18,7 @@ from kafka_retry.core.event import (
     OUTCOME,
     RESULT,
     RETRY_AFTER,
+    RETRYING,
     RUNNING,
     SUBMITTED,
     Event,
@@ -48,6 +49,8 @@ from kafka_retry.worker.engine.turns import Turns
 from kafka_retry.worker.recovery.poison import PoisonDetector
 
 _LARGEST_JOB = MAX_EVENT_BYTES + JOB_OVERHEAD  # a larger one might not fit its next topic
+_CLOCKS_DIFFER = 1.0  # if a write seems to have taken longer than this
+_SKEW_ERROR = 0.05
 _REGISTRY_PAUSE = 0.5
 _FAULT_PAUSE = 5.0
 _WORD_KEPT = 7 * 86400.0  # of a discard that frees a key, for a worker that has its handler
@@ -133,6 +136,8 @@ class Router:
             handler.complete(task, is_new=kind in (SUBMITTED, FAILED))
         if self._must_encrypt(job):
             self._write_anew(job)
+        if kind == RETRYING and job.appended_at - self._intake.skew > task["at"] + _CLOCKS_DIFFER:
+            self._keep_delay(job, task, now)
         has_key = handler is not None and handler.unique and bool(task["key"])
         if kind in (RUNNING, RESULT):
             self._follow_lease(job, task, now)
@@ -152,10 +157,21 @@ class Router:
             self._apply_rule(handler, job, task, now)
         elif _is_in_order(handler, task):
             self._enter(self._queues.find(handler, ""), job, not self._poison.must_stay(job), now)
+        elif self._outbound.copies.is_behind(task):
+            self._outbound.end_copy(job)
         elif self._poison.is_looking and self._poison.is_guilty(job):
             self._outcomes.bury_poison(job, now)
         else:
             self._queue(handler, job, task, now)
+
+    def _keep_delay(self, job: Job, task: Event, now: float) -> None:
+        """A retry's delay is not cut short because its writer's clock was behind ours."""
+        appended_at = headers.read_time(job.headers, headers.FIRST_APPENDED_AT) or job.appended_at
+        sent_at = headers.read_time(job.headers, headers.SENT_AT) or task["at"]
+        behind = appended_at - self._intake.skew - sent_at
+        wake_at = task["due_at"] + behind + _SKEW_ERROR
+        if behind > _CLOCKS_DIFFER and wake_at > max(now, job.wake_at):
+            job.wake_at, job.headers[headers.WAKE_AT] = wake_at, headers.write_time(wake_at)
 
     def _wait_for_key(self, job: Job, now: float) -> None:
         task = job.event

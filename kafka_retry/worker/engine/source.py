@@ -131,7 +131,7 @@ class Source(Reading[SourcePartition]):
                     break
                 if not offsets.wants(offset):
                     continue
-                job = offsets.taken[offset] = RecordJob(partition, offset, record)
+                offsets.take(offset, job := RecordJob(partition, offset, record))
                 partition.bytes += job.size
                 if (key := job.key) is None or not is_ordered:
                     firsts.append(job)
@@ -163,7 +163,7 @@ class Source(Reading[SourcePartition]):
                     self.ended(job, CONSUMED, now)
                 continue
             durations.append(job.duration)
-            del job.partition.offsets.taken[job.offset]
+            job.partition.offsets.settle(job.offset)
             self.leave_line(job, now)
         self.queues.remove_records(queue, len(durations))
         self.turns.outcomes.attempts += len(durations)

@@ -19,6 +19,7 @@ class Done:
         self._consumed: dict[Source, list[RecordJob]] = {}
         self._bell = Bell()
         self._sure_until = 0.0
+        self.allowance = 0  # of attempts that may end before the next commit
 
     def put(self, queue: TaskQueue, job: Job, result: Result) -> None:
         queue.done(job)
@@ -42,6 +43,8 @@ class Done:
     def start(self, queue: TaskQueue) -> Job | None:
         """The queue's next job. If the whole process has been frozen, its partition may have gone
         to another worker, which has then run it."""
+        if len(self._ended) >= self.allowance:
+            return None
         if (job := queue.take(now := time.time())) and now > self._sure_until:
             job.may_have_run = True
         return job
@@ -52,4 +55,5 @@ class Done:
     def take(self, wait: float) -> list[tuple[TaskQueue, Job, Result, float]]:
         self._sure_until = time.time() + STALL
         self._bell.wait(0 if self._ended else wait)
-        return [self._ended.popleft() for _ in range(len(self._ended))]
+        self.allowance -= (count := len(self._ended))
+        return [self._ended.popleft() for _ in range(count)]

@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from kafka_retry.core.offsets import Commit, Name
 from kafka_retry.kafka import clients
-from kafka_retry.observe.logs import Throttled, log
+from kafka_retry.observe.logs import Throttled
 from kafka_retry.observe.metrics import ERRORS
 from kafka_retry.worker.engine.engine import Engine
 from kafka_retry.worker.engine.job import Job
@@ -19,6 +19,8 @@ from kafka_retry.worker.engine.records import SourcePartition, Stage
 from kafka_retry.worker.engine.source import Source
 
 _INTERVAL = 0.5
+MOST_UNCOMMITTED = 450  # attempts that have ended, and that a crash would repeat
+_COMMIT_AFTER = MOST_UNCOMMITTED // 2
 
 
 class Committer(ABC, Generic[P]):
@@ -43,34 +45,34 @@ class Committer(ABC, Generic[P]):
         awaiting = [
             j for j in self._poison.awaiting if partitions.get(j.partition.name) is j.partition
         ]
-        is_urgent = self._is_urgent()
-        if now < self._next_at and not ((awaiting or is_urgent) and self._last_succeeded):
-            return
-        if now >= self._recommit_at or is_urgent or self._in_flight:  # which has had no answer
-            self._recommit_at = now + self._recommit_interval
-            self._sent.clear()
-        self._next_at = now + _INTERVAL
-        commits = self._commits(self._reading.owned(), leaving=False)
-        if changed := {n: each for n, each in commits.items() if each != self._sent.get(n)}:
-            self._sent_at = self._sent_at if self._in_flight else time.time()
-            self._in_flight, self._named = True, awaiting
-            consumer.commit(offsets=self._offsets(changed), asynchronous=True)
-        else:
-            self._poison.committed(awaiting)
+        is_urgent, owned = self._is_urgent(), self._reading.owned
+        if now >= self._next_at or ((awaiting or is_urgent) and self._last_succeeded):
+            if now >= self._recommit_at or is_urgent or self._in_flight:  # which has had no answer
+                self._recommit_at = now + self._recommit_interval
+                self._sent.clear()
+            self._next_at = now + _INTERVAL
+            self._send(consumer, owned(), awaiting)
+        elif self._last_succeeded and self._has_many():
+            self._send(consumer, [each for each in owned() if each.offsets.has_changed], [])
 
-    def send_and_wait(self, consumer: Consumer, partitions: list[P], leaving: bool) -> None:
+    def send_and_wait(self, consumer: Consumer, partitions: list[P], leaving: bool) -> bool:
+        """True if the broker has them all."""
+        commits = self._commits(partitions, leaving)
+        if not commits or (leaving and commits.items() <= self._sent.items()):
+            return True
         try:
-            if offsets := self._offsets(self._commits(partitions, leaving)):
-                self._take_in(consumer.commit(offsets=offsets, asynchronous=False))
+            answers = consumer.commit(offsets=self._offsets(commits), asynchronous=False)
         except KafkaException as error:
-            log.warning("cannot commit, so attempts may repeat: %s", clients.describe(error))
+            self._log.warning("cannot commit, so attempts may repeat: %s", clients.describe(error))
             self._sent.clear()
+            return False
+        return self._take_in(answers)
 
     def on_answer(self, error: KafkaError | None, offsets: list[TopicPartition]) -> None:
         self._in_flight = False
         self._last_succeeded = self._take_in(offsets, error)
         if self._last_succeeded:
-            self._poison.committed(self._named)
+            self._confirmed(self._named)
         self._named = []
         if error and error.code() != KafkaError.REBALANCE_IN_PROGRESS:
             self._log.warning("a commit failed, and will be retried: %s", error.str())
@@ -83,6 +85,26 @@ class Committer(ABC, Generic[P]):
 
     def _is_urgent(self) -> bool:
         return False
+
+    def _has_many(self) -> bool:
+        """Whether so much has been settled that it should not wait for the interval."""
+        return False
+
+    def _sending(self) -> None:
+        return
+
+    def _confirmed(self, named: list[Job]) -> None:
+        self._poison.committed(named)
+
+    def _send(self, consumer: Consumer, partitions: list[P], awaiting: list[Job]) -> None:
+        commits = self._commits(partitions, leaving=False)
+        self._sending()
+        if changed := {n: each for n, each in commits.items() if each != self._sent.get(n)}:
+            self._sent_at = self._sent_at if self._in_flight else time.time()
+            self._in_flight, self._named = True, awaiting
+            consumer.commit(offsets=self._offsets(changed), asynchronous=True)
+        else:
+            self._confirmed(awaiting)
 
     def _offsets(self, commits: dict[Name, Commit]) -> list[TopicPartition]:
         self._sent |= commits
@@ -108,6 +130,16 @@ class TierCommitter(Committer[Partition]):
     ) -> None:
         super().__init__(namespace, engine, engine.intake)
         self._metadata, self._on_stored = engine.metadata, on_stored
+        self._outbound = engine.outbound
+        # Counts of attempts.
+        self._written_when_sent = self._being_covered = self._covered = 0
+        self._ended_long_ago = self._ended_lately = 0
+        self._lately = 0.0
+
+    @property
+    def allowance(self) -> int:
+        """How many more attempts may end before a commit has been acknowledged."""
+        return MOST_UNCOMMITTED - (self._outbound.attempts_ended - self._covered)
 
     def is_behind(self) -> bool:
         """Whether something has been settled since the last commit, in any partition in hand."""
@@ -122,6 +154,24 @@ class TierCommitter(Committer[Partition]):
 
     def _stored(self, name: Name, commit: Commit) -> None:
         self._on_stored(name, commit)
+
+    def _has_many(self) -> bool:
+        written = self._outbound.attempts_written - self._written_when_sent
+        return written >= (_COMMIT_AFTER if self.allowance > 0 else 1)
+
+    def _sending(self) -> None:
+        """Writes that one topic keeps refusing must not stop all work, so they count only at
+        first."""
+        outbound = self._outbound
+        if (now := time.monotonic()) >= self._lately + _INTERVAL:
+            self._ended_long_ago, self._ended_lately = self._ended_lately, outbound.attempts_ended
+            self._lately = now
+        self._written_when_sent = outbound.attempts_written
+        self._being_covered = max(outbound.attempts_written, self._ended_long_ago)
+
+    def _confirmed(self, named: list[Job]) -> None:
+        super()._confirmed(named)
+        self._covered = self._being_covered
 
 
 class TopicCommitter(Committer[SourcePartition]):

@@ -1,6 +1,7 @@
 """The consumer of the tiers, in the workers' group."""
 
 import time
+from contextlib import suppress
 from functools import partial
 
 from confluent_kafka import KafkaException, Message, TopicPartition
@@ -14,7 +15,8 @@ from kafka_retry.settings import Settings
 from kafka_retry.worker.engine.engine import Engine
 from kafka_retry.worker.engine.partition import Partition
 from kafka_retry.worker.kafka.committer import TierCommitter
-from kafka_retry.worker.kafka.member import Member, Pump
+from kafka_retry.worker.kafka.member import Member, Pump, Seat
+from kafka_retry.worker.recovery.spares import spare_commit
 
 _BATCH = 500
 _LONGEST_SKIM = 0.05  # of this thread's own time, since busy handlers may take most of the clock's
@@ -31,8 +33,9 @@ class TierConsumer(Member[Partition]):
         committer: TierCommitter,
         spare_after: float,
         is_new_group: bool,
+        seat: Seat | None,
     ) -> None:
-        super().__init__(settings, engine, engine.intake, pump, committer, _TUNING)
+        super().__init__(settings, engine, engine.intake, pump, committer, _TUNING, seat)
         self._intake, self._is_new_group = engine.intake, is_new_group
         self._errors = partial(ERRORS.labels, settings.namespace)
         self._subscribe([settings.topics.work_pattern], spare_after)
@@ -50,6 +53,11 @@ class TierConsumer(Member[Partition]):
                 self._fetch_batch(_BATCH, 0)
         return any_came
 
+    def look_for_topics(self) -> None:
+        """Now, and not when the client next thinks of it."""
+        with suppress(KafkaException):
+            self._consumer.list_topics(timeout=1)
+
     def _resumable(self, now: float) -> list[Partition]:
         return self._engine.resume(now)
 
@@ -57,9 +65,8 @@ class TierConsumer(Member[Partition]):
         self._engine.read(messages, now)
 
     def _out_of_range(self, partition: Partition) -> None:
-        where = TopicPartition(partition.topic, partition.number)
         try:
-            low, high = self._consumer.get_watermark_offsets(where, clients.REQUEST_TIMEOUT)
+            low, high = self._ends(partition.name)
         except KafkaException as error:
             raise Unavailable(f"cannot find {partition}: {clients.describe(error)}") from None
         position = partition.offsets.position
@@ -76,12 +83,26 @@ class TierConsumer(Member[Partition]):
         self._start_again()
 
     def _assigned(self, commits: dict[Name, Commit | None]) -> None:
-        known = {name: commit or Commit(0) for name, commit in commits.items()}
+        known = {name: commit or self._spare(name) for name, commit in commits.items()}
         partitions = self._engine.metadata.assign(known, time.time(), self._is_new_group)
         # This commit counts our death, in case the first task that we start is a poison task.
         self._committer.send_and_wait(self._consumer, partitions, leaving=False)
         self._start_reading(partitions)
         log.info("working on %d partitions", len(self._intake.owned()))
+
+    def _spare(self, name: Name) -> Commit:
+        """For a partition whose commit has been deleted, or has expired."""
+        if spare := spare_commit(self._engine.control, name):
+            cluster_id, commit = spare
+            with suppress(KafkaException):
+                here = self._consumer.list_topics(name[0], clients.REQUEST_TIMEOUT).cluster_id
+                low, high = self._ends(name)
+                if here == cluster_id and low <= commit.offset <= high:
+                    return commit
+        return Commit(0)
+
+    def _ends(self, name: Name) -> tuple[int, int]:
+        return self._consumer.get_watermark_offsets(TopicPartition(*name), clients.REQUEST_TIMEOUT)
 
     def _revoked(self, partitions: list[Partition], is_lost: bool) -> None:
         self._engine.revoke(partitions)

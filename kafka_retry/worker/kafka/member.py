@@ -3,8 +3,9 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from math import inf
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -26,6 +27,8 @@ from kafka_retry.worker.engine.reading import P, Reading
 from kafka_retry.worker.kafka.committer import Committer
 
 REVOKE_WAIT = 2.0
+# An inherited seat comes with no rebalance, and so without any partition that was added meanwhile.
+_REJOIN_AFTER = 10.0
 _TUNING = {
     "enable.partition.eof": True,
     "auto.offset.reset": "error",  # so that skipped records are noticed
@@ -34,6 +37,14 @@ _TUNING = {
 
 Pump = Callable[[float], None]  # moves attempts and writes along for up to that long
 _Callback = Callable[[list[TopicPartition]], None]
+
+
+class Seat(NamedTuple):
+    """A supervised worker's place in its groups. Whoever replaces it has its partitions at once,
+    without waiting for its session to end."""
+
+    name: str
+    is_inherited: bool
 
 
 class Member(ABC, Generic[P]):
@@ -45,6 +56,7 @@ class Member(ABC, Generic[P]):
         pump: Pump,
         committer: Committer[P],
         tuning: dict[str, Any],
+        seat: Seat | None,
     ) -> None:
         self._engine, self._reading, self._pump, self._committer = engine, reading, pump, committer
         self._is_newer_protocol = clients.uses_newer_protocol(settings)
@@ -56,6 +68,11 @@ class Member(ABC, Generic[P]):
         self._revoke_wait = REVOKE_WAIT
         self._log = Throttled()
         tuning = _TUNING | {"on_commit": committer.on_answer} | tuning
+        self._topics: list[str] = []
+        self._has_seat, self._rejoin_at = False, inf
+        if seat and not self._is_newer_protocol:  # which refuses a name whose session has not ended
+            settings, self._has_seat = clients.as_static_member(settings, seat.name), True
+            self._rejoin_at = time.monotonic() + _REJOIN_AFTER if seat.is_inherited else inf
         self._consumer = clients.consumer(settings, "workers", tuning)
 
     @property
@@ -69,6 +86,10 @@ class Member(ABC, Generic[P]):
 
     def steer(self, now: float) -> None:
         """Carry out the engine's pauses and resumptions."""
+        if time.monotonic() >= self._rejoin_at and self._topics:
+            self._rejoin_at = inf
+            self._consumer.unsubscribe()
+            self._subscribe(self._topics, inf)
         if paused := self._reading.take_pauses():
             self._consumer.pause([TopicPartition(p.topic, p.number) for p in paused])
         for partition in self._resumable(now):
@@ -83,8 +104,18 @@ class Member(ABC, Generic[P]):
     def commit(self) -> None:
         self._committer.send_if_due(self._consumer)
 
+    def commit_last(self) -> bool:
+        """Not left to `leave`, whose commit is refused if another member has just left."""
+        return self._committer.send_and_wait(self._consumer, self._reading.owned(), leaving=True)
+
     def leave(self) -> None:
         self._revoke_wait = 0.0  # the drain is over
+        if self._has_seat:  # which closing would keep, with its partitions, for a whole session
+            deadline = time.monotonic() + REVOKE_WAIT
+            with suppress(KafkaException):
+                self._consumer.unsubscribe()
+                while self._consumer.memberid() and time.monotonic() < deadline:
+                    self._consumer.poll(0.005)
         self._consumer.close()
 
     @abstractmethod
@@ -106,6 +137,7 @@ class Member(ABC, Generic[P]):
         # The newer protocol tells a spare member nothing, not even that it has joined.
         if self._is_newer_protocol:
             self._first_joined_at = min(self._first_joined_at, time.monotonic() + spare_after)
+        self._topics = topics
         self._consumer.subscribe(
             topics,
             on_assign=self._guarded(self._on_assign),

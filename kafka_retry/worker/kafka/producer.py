@@ -25,7 +25,7 @@ from kafka_retry.worker.engine.job import Job
 
 _BACKOFF = 1.0
 _TUNING = {
-    "linger.ms": 40,  # which delays no task that is due later than that
+    "linger.ms": 10,  # short, since a crash repeats the attempts whose writes are still here
     "sticky.partitioning.linger.ms": 40,  # one request for each tier, not one for each partition
     "message.timeout.ms": 0,  # through any outage
     "topic.metadata.propagation.max.ms": 2000,

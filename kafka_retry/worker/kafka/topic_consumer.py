@@ -12,7 +12,7 @@ from kafka_retry.worker.engine.engine import Engine
 from kafka_retry.worker.engine.records import SourcePartition, Stage
 from kafka_retry.worker.engine.source import Source
 from kafka_retry.worker.kafka.committer import TopicCommitter
-from kafka_retry.worker.kafka.member import REVOKE_WAIT, Member, Pump
+from kafka_retry.worker.kafka.member import REVOKE_WAIT, Member, Pump, Seat
 
 _BATCH = 1000
 _POLL_INTERVAL = 0.1  # even with no room, to stay in the group and hear of commits
@@ -25,12 +25,15 @@ _TUNING = {
 
 
 class TopicConsumer(Member[SourcePartition]):
-    def __init__(self, engine: Engine, source: Source, pump: Pump, spare_after: float) -> None:
+    def __init__(
+        self, engine: Engine, source: Source, pump: Pump, spare_after: float, seat: Seat | None
+    ) -> None:
         settings, committer = source.settings, TopicCommitter(engine, source)
         tuning = _TUNING | {"group.id": source.group}
-        super().__init__(clients.marked_as_ours(settings), engine, source, pump, committer, tuning)
+        super().__init__(
+            clients.marked_as_ours(settings), engine, source, pump, committer, tuning, seat
+        )
         self.source, self._spare_after = source, spare_after
-        self._topics: list[str] = []
         self._failed: set[Name] = set()  # whose offsets were out of range
         self._polled_at = 0.0
 
@@ -41,7 +44,6 @@ class TopicConsumer(Member[SourcePartition]):
 
     def follow(self, topics: list[str]) -> None:
         if topics and topics != self._topics:
-            self._topics = topics
             self._subscribe(topics, self._spare_after)
 
     def fetch(self) -> bool:

@@ -43,6 +43,8 @@ class Maintenance:
         self._settings, self._engine, self._database = cluster.settings, engine, database
         self.trimmer = Trimmer(self._settings.trim)
         self._gauges = Gauges(configs)
+        self._plans = topics.in_use(self._settings, *configs)
+        self._leaderless: set[Name] = set()
         self._topic_missing = self._closing = False
         self._all_partitions = len(cluster.work_partitions())
         self._rate_share = 0.0
@@ -102,11 +104,12 @@ class Maintenance:
         while not self._closing:
             try:
                 with connect(self._settings, "workers") as cluster:
+                    self._leaderless = cluster.leaderless()
                     while work := self._work.get():
                         self._do_chores(cluster, *work)
                     self._closing = True
                     self._breakers.update(cluster, [])
-                    self.trimmer.trim(cluster)
+                    self._trim(cluster, is_last=True)
             except Exception as error:
                 self._log.warning("maintenance failed for now: %s", clients.describe(error))
                 time.sleep(_INTERVAL / 2)
@@ -115,15 +118,19 @@ class Maintenance:
         cluster.admin.poll(0)
         if self._topic_missing:
             self._topic_missing = False
-            topics.create_missing(cluster.admin, self._settings)
+            topics.create_missing(cluster.admin, self._settings, plans=self._plans)
+        if self._leaderless:
+            self._leaderless = cluster.leaderless()
+            asked = {p: each for p, each in asked.items() if p.name not in self._leaderless}
         unseen = find_unseen(cluster, {partition.name: each for partition, each in asked.items()})
         for partition, each in asked.items():
             self._engine.truncation.answer(partition, each, unseen.get(partition.name, range(0)))
         if not seen:
             return
+        self._trim(cluster, is_last=False)
         self._breakers.update(cluster, seen.breakers)
-        self.trimmer.trim(cluster)
-        self._gauges.update(cluster, seen.views, seen.broker_now)
+        views = {name: each for name, each in seen.views.items() if name not in self._leaderless}
+        self._gauges.update(cluster, views, seen.broker_now)
         if (tick := time.monotonic()) >= self._recount_at:
             self._recount_at = tick + _SLOW_INTERVAL
             self._all_partitions = len(cluster.work_partitions())
@@ -134,6 +141,10 @@ class Maintenance:
                 prune(cluster, seen.handlers, seen.broker_now, self._database)
             if not seen.swept or seen.broker_now >= seen.swept.at + self._settings.sweep_interval:
                 sweep(cluster, not seen.swept, seen.broker_now)
+
+    def _trim(self, cluster: KafkaCluster, is_last: bool) -> None:
+        self.trimmer.trim(cluster, self._leaderless)
+        self.trimmer.spare(cluster, is_last)
 
     def _close_cancelled(self, cluster: Cluster, seen: _Snapshot) -> None:
         """Twice after each cancel, since a task may have been dying just as it came."""

@@ -26,7 +26,7 @@ from kafka_retry.worker.execute.coroutines import Coroutines
 from kafka_retry.worker.execute.done import STALL, Done
 from kafka_retry.worker.execute.threads import Threads
 from kafka_retry.worker.kafka.backlog import BacklogReaders
-from kafka_retry.worker.kafka.committer import TierCommitter
+from kafka_retry.worker.kafka.committer import COMMIT_AFTER, TierCommitter
 from kafka_retry.worker.kafka.consumer import TierConsumer
 from kafka_retry.worker.kafka.member import Seat
 from kafka_retry.worker.kafka.producer import WorkerProducer
@@ -38,7 +38,8 @@ if TYPE_CHECKING:
 
 # The loop can wait on the consumer or on the executors, but not on both. So while attempts are
 # running it looks at each in turn, less often the longer nothing has happened.
-_SHORTEST_GLANCE, _LONGEST_GLANCE = 0.001, 0.02
+_SHORTEST_GLANCE, _LONGEST_GLANCE = 0.003, 0.02
+_ANXIOUS_GLANCE = 0.001  # while attempts wait for the answer to a commit
 _STOCKED_GLANCE = 0.004  # with many records queued, whose threads ring before they run out
 _IDLE_WAIT = 0.1
 _LAST_WRITES = 2.0  # after the drain, so that what has finished is not repeated
@@ -215,6 +216,8 @@ class Worker:
         glance = min(max((tick - self._stirred_at) / 20, _SHORTEST_GLANCE), _LONGEST_GLANCE)
         if self._consuming and self._consuming.is_stocked and not any_task_came:
             wait, glance = max(engine.next_event(now) - now, 0.0), max(glance, _STOCKED_GLANCE)
+        if self._done.allowance < COMMIT_AFTER or engine.poison.awaiting:
+            glance = min(glance, _ANXIOUS_GLANCE)
         self._pump(min(wait, glance))
         self._follower.check()
         engine.recover(now)

@@ -1,4 +1,4 @@
-"""The faults. Each does its harm, undoes it, and returns how long recovery may take.
+"""The faults. Each does its harm, undoes it, and says what it may have delayed or repeated.
 
 The sleeps here are how long a fault lasts; nothing waits on them for a result.
 """
@@ -7,21 +7,21 @@ import signal
 import time
 from contextlib import contextmanager
 
+import psutil
 from confluent_kafka import KafkaException
 
+from kafka_retry.keyring import new_key
+from tests.faults.places import full
 from tests.support.waiting import until
 
-_TAKEOVER = 20.0
-
-
-def clean(fault):
-    fault.clean = True
-    return fault
+_REPEATS = 500  # for each process that crashes
+_CHILD_TAKEOVER = 3.0
+_RESERVED = 20.0  # outbox rows that a relay could not send
 
 
 def _session(system):
-    """The newer protocol's session is set by the broker."""
-    return 45 if system.live.worker_settings.get("consumer__group_protocol") == "consumer" else 0
+    """The newer protocol's is set by the broker, and its news comes with a heartbeat."""
+    return 55 if system.is_on_newer_protocol else 11
 
 
 @contextmanager
@@ -36,71 +36,119 @@ def _last(system, longest):
 
 
 def kill_worker(system):
-    system.strike(system.some_worker()).kill()
+    """It is replaced once the others have taken over, so only its own partitions may wait."""
+    system.keep_workers(2)
+    worker = system.some_worker()
+    partitions = system.strike(worker.pid)
+    worker.kill()
+    system.may_repeat(_REPEATS, partitions)
+    system.may_delay(_session(system), partitions=partitions)
+    system.time_takeover(partitions)
     system.start_worker().joined()
-    return _TAKEOVER + _session(system)
+
+
+def kill_and_restart_worker(system):
+    """The newcomer's rebalance waits for the dead member, and so then does everyone."""
+    worker = system.some_worker()
+    partitions = system.strike(worker.pid)
+    worker.kill()
+    system.may_repeat(_REPEATS, partitions)
+    system.may_delay(_session(system))
+    system.start_worker().joined()
+
+
+def kill_child(system):
+    parent = system.start_worker("--processes=1").joined()
+    (child,) = psutil.Process(parent.pid).children()
+    partitions = system.strike(child.pid)
+    child.kill()
+    system.may_repeat(_REPEATS, partitions)
+    patience = _session(system) if system.is_on_newer_protocol else _CHILD_TAKEOVER
+    system.may_delay(patience, partitions=partitions)
+    system.time_takeover(partitions)
+    system.stop_worker(parent)
 
 
 def freeze_worker(system):
-    with _frozen(worker := system.strike(system.random.choice(system.workers))):
+    worker = system.random.choice(system.workers)
+    partitions = system.strike(worker.pid)
+    with _frozen(worker):
         _last(system, 20)
         system.seen.thaws.setdefault(worker.pid, []).append(time.time())
-    return _TAKEOVER
+    system.may_repeat(_REPEATS, partitions)
+    system.may_delay(0, partitions=partitions)
 
 
-@clean
+def cut_off_worker(system):
+    kafka = system.live.kafka
+    worker = system.start_worker(bootstrap_servers=kafka.linked_servers).joined()
+    partitions = system.strike(worker.pid)
+    kafka.link_is_up.clear()
+    _last(system, 20)
+    kafka.link_is_up.set()
+    system.may_repeat(_REPEATS, partitions)
+    system.may_delay(0, partitions=partitions)
+    system.partitions_of(worker.pid)  # so it is at work again
+    system.stop_worker(worker)
+
+
 def kill_sink(system):
     system.sink.kill()
     system.start_sink()
-    return 0
 
 
-@clean
 def freeze_sink(system):
     with _frozen(system.sink):
         _last(system, 12)
-    return 0
 
 
-@clean
 def kill_caller(system):
-    system.caller.kill()
-    system.start_caller()
-    return 0
+    system.replace_caller()
+
+
+def freeze_caller(system):
+    """A write that it then takes for timed out goes to the outbox as well."""
+    with _frozen(system.caller):
+        _last(system, 7)
+    system.may_repeat(_REPEATS)
+    system.may_delay(0, of_callers=True)
 
 
 def kill_relay(system):
     system.relay.kill()
     system.start_relay()
-    return 25  # the rows that it had claimed are sent again after 20 s
+    system.may_repeat(_REPEATS)
 
 
-def freeze_caller(system):
-    with _frozen(system.caller):
-        _last(system, 7)
-    return 5  # a write that it then takes for timed out goes to the outbox as well
-
-
-@clean
 def rolling_restart(system):
-    for old in list(system.workers):
-        system.start_worker().joined()
-        system.workers.remove(old)
-        old.stop()
-    return 5
+    system.replace_workers()
 
 
-@clean
 def rescale(system):
-    wanted = system.random.choice([n for n in range(1, 5) if n != len(system.workers)])
+    wanted = system.random.choice([n for n in (1, 2, 3) if n != len(system.workers)])
     while len(system.workers) > wanted:
-        system.some_worker().stop()
-    for worker in [system.start_worker() for _ in range(wanted - len(system.workers))]:
-        worker.joined()
-    return 5
+        system.stop_worker(system.random.choice(system.workers))
+    system.keep_workers(wanted)
+
+
+def rotate_key(system):
+    keys, new = system.live.given["encryption_keys"], new_key()
+    system.deploy(encryption_keys=f"{keys},{new}")
+    system.deploy(encryption_keys=f"{new},{keys}")
+
+
+def upgrade(system):
+    """From 0.1.0, by the steps in the changelog."""
+    system.release = None
+    system.deploy(encryption="off")
+    system.live.given["encryption_keys"] = new_key()
+    system.deploy()
+    del system.live.given["encryption"]
+    system.deploy()
 
 
 def _crash_brokers(system, nodes):
+    """A new coordinator waits a session for members that have since joined under new ids."""
     for node in nodes:
         node.kill()
     _last(system, 8)
@@ -120,73 +168,103 @@ def _crash_brokers(system, nodes):
     until(in_sync, 180)
     # librdkafka can abort when a group request meets a dead connection (its issue 4605).
     del system.live.admin
-    return _TAKEOVER + _session(system)
+    system.may_repeat(_REPEATS * (len(system.workers) + 1), lingers=_session(system))
+    system.may_delay(_session(system))
+    system.may_delay(_RESERVED, lingers=False, of_callers=True)
 
 
 def kill_broker(system):
-    return _crash_brokers(system, [system.random.choice(system.live.kafka.nodes)])
+    _crash_brokers(system, [system.random.choice(system.live.kafka.nodes)])
 
 
 def kill_all_brokers(system):
-    return _crash_brokers(system, system.live.kafka.nodes)
+    _crash_brokers(system, system.live.kafka.nodes)
 
 
-@clean
 def stop_database(system):
     system.database.stop()
     _last(system, 8)
     system.database.start()
-    return 15  # unique tasks wait for it
+    _database_is_back(system)
+
+
+def fill_database_disk(system):
+    """PostgreSQL shuts down if it is its log that cannot grow."""
+    delays = system.sink.log.count("history is delayed")
+    with full(system.database.parent):
+        until(lambda: system.sink.log.count("history is delayed") > delays, 90)
+        _last(system, 5)
+    system.database.stop()
+    system.database.start()
+    _database_is_back(system)
+
+
+def _database_is_back(system):
+    """A task that could not ask for its key is held for about as long as it is overdue."""
+    system.may_delay(time.time() - system.fault_began, handlers={"unique"})
+
+
+@contextmanager
+def _rejecting(system, topic):
+    system.live.alter(topic, "max.message.bytes", 64)
+    yield
+    system.live.alter(topic, "max.message.bytes", 1_048_588)
+    system.may_repeat(_REPEATS)  # a batch that is refused in part goes to the outbox whole
 
 
 def reject_writes(system):
-    tier = system.random.choice(system.live.topics.tiers[:2])
-    system.live.alter(tier, "max.message.bytes", 64)
-    _last(system, 5)
-    system.live.alter(tier, "max.message.bytes", 1_048_588)
-    return 25  # a batch that is refused in part goes to the outbox whole
+    with _rejecting(system, system.random.choice(system.live.topics.tiers[:2])):
+        _last(system, 5)
+    system.may_delay(1)
+    system.may_delay(_RESERVED, lingers=False, of_callers=True)
+
+
+def fill_outbox_disk(system):
+    """While the inbox refuses writes too, so that callers have nowhere to put a task."""
+    refusals = system.caller.log.count("NotScheduled")
+    with full(system.outbox_folder), _rejecting(system, system.live.topics.inbox):
+        until(lambda: system.caller.log.count("NotScheduled") > refusals, 90)
+        _last(system, 3)
 
 
 def delete_offsets(system):
-    """Kafka deletes only an empty group's. What was not yet trimmed then runs again."""
+    """Kafka deletes only an empty group's."""
     count, group = len(system.workers), system.live.app.settings.group("workers")
     while system.workers:
-        system.workers.pop().stop()
+        system.stop_worker(system.workers[-1])
     until(lambda: not system.live.admin.delete_consumer_groups([group])[group].exception(), 90)
-    for worker in [system.start_worker() for _ in range(count)]:
-        worker.joined()
-    return _TAKEOVER
+    system.keep_workers(count)
+    system.may_repeat(_REPEATS)
+    system.may_delay(0)
 
 
-@clean
 def skew_clocks(system):
     """A worker a minute fast and a caller a minute slow, or the other way round."""
     error = system.random.choice([-60, 60])
     worker = system.start_worker(clock_error=error).joined()
-    system.caller.kill()
-    system.start_caller(clock_error=-error)
+    system.replace_caller(clock_error=-error)
     _last(system, 8)
-    system.caller.kill()
-    system.start_caller()
-    system.workers.remove(worker)
-    worker.stop()
-    return 65
+    system.replace_caller()
+    system.stop_worker(worker)
+    system.may_delay(60, lingers=False)
 
 
-@clean
 def pause_and_limit(system):
     system.live.cli("pause", "plain")
     system.live.cli("config", "set", "--handler", "async", "rate=50/s")
     _last(system, 4)
     system.live.cli("resume", "plain")
     system.live.cli("config", "unset", "--handler", "async", "rate")
-    return 20
+    system.may_delay(time.time() - system.fault_began, handlers={"plain", "async"})
 
 
 FAULTS = [
     pause_and_limit,
     kill_worker,
+    kill_and_restart_worker,
+    kill_child,
     freeze_worker,
+    cut_off_worker,
     kill_sink,
     freeze_sink,
     kill_caller,
@@ -194,10 +272,14 @@ FAULTS = [
     kill_relay,
     rolling_restart,
     rescale,
+    rotate_key,
     kill_broker,
     kill_all_brokers,
     stop_database,
+    fill_database_disk,
+    fill_outbox_disk,
     reject_writes,
     delete_offsets,
     skew_clocks,
 ]
+NEED_DISKS = {fill_database_disk, fill_outbox_disk}

@@ -7,6 +7,8 @@ from functools import cache
 from math import inf
 from zlib import crc32
 
+from tests.faults.work import EXCUSED, KEPT
+
 KEYS = 10_000
 _SLOW = 2.5  # longer than a rebalance waits
 _THREADS = 16
@@ -67,9 +69,12 @@ def in_order(seen):
         if number and thaw and excused[thaw] < _THREADS:
             excused[thaw] += 1
             last_start.pop(item, None)
+            yield EXCUSED
         elif number:
             if ahead[item] is not None and ahead[item] not in finished:
                 yield f"record {item} started before {ahead[item]} had finished"
+            else:
+                yield KEPT
             for (other, its_pid), since in slow_ones.items():
                 if not seen.was_struck(its_pid, since, at):
                     yield f"record {item} started while {other} was running"

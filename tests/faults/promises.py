@@ -1,152 +1,161 @@
-"""Each promise as a checker over what was seen from outside. Each yields its violations."""
+"""Each promise as a checker over the evidence. It yields a verdict on each case."""
 
+from bisect import bisect_left
 from collections import Counter
-from dataclasses import dataclass, field
+from itertools import accumulate
 from uuid import UUID
 
+from tests.faults.evidence import partitions_of
 from tests.faults.order import in_order
-from tests.faults.work import DELAYS, attempts_of, status_of
+from tests.faults.work import EXCUSED, KEPT, attempts_of, status_of
 
-_PROMPT = 5.0  # seconds late, with no fault to blame
-_COMMIT_GAP = 2.0  # before a crash; a second is promised, on a machine that is not overloaded
-_LEASED = "ahead", "late"
+_PROMPT = 5.0  # seconds late, which a rebalance or a busy machine may make a retry
 _MEMORY_MIB = 300
-_WRITES_A_RUN = 4
-
-
-@dataclass
-class Fault:
-    name: str
-    began: float
-    ended: float  # with the time that recovery may take
-    clean: bool  # whether it may cause no repeats
-
-
-@dataclass
-class Evidence:
-    told: dict = field(default_factory=dict)  # item: the task id that its caller was given
-    runs: dict = field(default_factory=dict)  # item: its runs, from the handlers' ledger
-    faults: list = field(default_factory=list)
-    dead_letters: set = field(default_factory=set)  # task ids, from Kafka
-    statuses: dict = field(default_factory=dict)  # task id: status, from the database
-    recorded: dict = field(default_factory=dict)  # task id: how many attempt numbers it has there
-    records: int = 0  # written to the ordered topic
-    topic_size: int = 0
-    record_notes: list = field(default_factory=list)
-    strikes: dict = field(default_factory=dict)  # pid: when it was killed, stopped or frozen
-    thaws: dict = field(default_factory=dict)
-    peak_memory: float = 0
-    tier_writes: int = 0  # apart from the hung handler's
-
-    def disturbed(self, start, end, faults=None):
-        faults = self.faults if faults is None else faults
-        return any(fault.began <= end and start <= fault.ended for fault in faults)
-
-    def was_struck(self, pid, start, end):
-        return any(start - 1 <= at <= end for at in self.strikes.get(pid, ()))
-
-    def retries(self):
-        """Each retry that ran: its runs, the runs before it, and the delay between them."""
-        for runs in self.runs.values():
-            for number, delay in enumerate(DELAYS, 1):
-                before = [run for run in runs if run.number == number]
-                after = [run for run in runs if run.number == number + 1]
-                if before and after:
-                    yield after, before, delay
-
-    def repeats(self):
-        """The first two runs of each task's first attempt that ran more than once."""
-        for runs in self.runs.values():
-            counts = Counter(run.number for run in runs)
-            if twice := [run for run in runs if counts[run.number] > 1]:
-                yield sorted(twice, key=lambda run: (run.number, run.real_at))[:2]
+_WRITES_A_RUN = 2.5  # its own record, a hop, and a part in moving the hung tasks along
 
 
 def never_lost(seen):
+    """An item whose caller was refused, or killed before it could tell, is owed nothing."""
+    yield from (EXCUSED for item in seen.runs if item not in seen.told)
     for item, task_id in seen.told.items():
         if attempts_of(item) not in (run.number for run in seen.runs.get(item, ())):
             yield f"item {item} never had its last attempt"
         elif status_of(item) == "dead" and task_id not in seen.dead_letters:
             yield f"item {item} is not a dead letter"
+        else:
+            yield KEPT
 
 
 def never_early(seen):
-    skews = [fault for fault in seen.faults if fault.name == "skew_clocks"]
-    for after, before, delay in seen.retries():
-        # A leased attempt is ended by a worker that the ledger does not name, on its own clock.
-        if before[0].handler in _LEASED and seen.disturbed(
-            before[0].real_at, after[0].real_at, skews
-        ):
-            continue
-        if min(run.at for run in after) < min(run.at for run in before) + delay:
-            yield f"{after} came less than {delay} s after {before}"
+    """In real time, whatever any process's clock says."""
+    for run, before, delay in seen.retries():
+        if not before:  # a write-ahead call whose caller was killed before it began
+            yield EXCUSED
+        elif run.real_at < before[0].real_at + delay:
+            yield f"{run} came less than {delay} s after {before[0]}"
+        else:
+            yield KEPT
 
 
 def never_blocked(seen):
-    judged = 0
-    for (run, *_), (previous, *_), delay in seen.retries():
-        if not seen.disturbed(previous.real_at, previous.real_at + delay + _PROMPT):
-            judged += 1
-            if run.real_at - previous.real_at - delay > _PROMPT:
-                yield f"{run} was {run.real_at - previous.real_at - delay:.1f} s late"
-    if not judged:
-        yield "no retry fell in a calm time"
+    """A retry that a fault may have delayed must still be prompt once that is over."""
+    delays = sorted(seen.delays, key=lambda delay: delay.began)
+    ends = list(accumulate((delay.ended for delay in delays), max))
+    for run, before, wait in seen.retries():
+        # The last, since the write that followed an earlier one may have been lost.
+        if not (previous := next((r for r in reversed(before) if r.real_at < run.real_at), None)):
+            yield EXCUSED
+            continue
+        may_wait_until = due_at = max(previous.at, previous.real_at) + wait
+        for delay in delays[bisect_left(ends, previous.real_at) :]:
+            if delay.began > min(may_wait_until + _PROMPT, run.real_at):
+                break
+            if delay.covers(previous, run, seen.callers):
+                may_wait_until = max(may_wait_until, delay.until)
+        if (late := run.real_at - may_wait_until) > _PROMPT:
+            yield f"{run} was {late:.1f} s later than any fault explains, after {previous}"
+        else:
+            yield KEPT if may_wait_until == due_at else EXCUSED
 
 
 def rarely_twice(seen):
-    unclean = [fault for fault in seen.faults if not fault.clean]
-    # Whatever is not trimmed yet runs again: all that follows a partition's oldest open record.
-    deletions = [fault for fault in unclean if fault.name == "delete_offsets"]
-    for run, again in seen.repeats():
+    repeats = Counter()
+    for runs, count, crash in repeats_of_tasks(seen):
+        repeats[crash] += count
+        if crash:
+            yield EXCUSED
+        else:
+            yield f"{runs} has a repeat, with no crash to blame" if count else KEPT
+    for crash, count in repeats.items():
+        if crash and count > crash.most:
+            yield f"{crash} repeated {count} runs"
+
+
+def repeats_of_tasks(seen):
+    """Each task's runs, how many are repeats, and the last crash that met it before the first."""
+    for runs in seen.runs.values():
+        numbers, first_repeat = set(), None
+        for run in sorted(runs, key=lambda run: run.real_at):
+            first_repeat = first_repeat or (run if run.number in numbers else None)
+            numbers.add(run.number)
         # A crash can also duplicate a record's move between tiers, before either copy runs.
-        earlier = [each.real_at for each in seen.runs[run.item] if each.number == run.number - 1]
-        waiting_since = min(*earlier or [_made_at(run.task_id)], run.real_at)
-        crashed = seen.disturbed(waiting_since, run.real_at + _COMMIT_GAP, unclean)
-        if not (crashed or seen.disturbed(run.real_at, again.real_at, deletions)):
-            yield f"{run} was repeated, with no crash to blame"
-
-
-def _made_at(task_id):
-    """A version 7 UUID begins with its time, in milliseconds."""
-    return (UUID(task_id).int >> 80) / 1000
+        began, ended = _made_at(runs[0].task_id), (first_repeat or runs[-1]).real_at
+        partitions = set().union(*map(partitions_of, runs))
+        crashes = (
+            crash
+            for crash in reversed(seen.crashes)
+            if crash.began <= ended and began <= crash.ended
+            if crash.partitions is None or crash.partitions & partitions
+        )
+        yield runs, len(runs) - len(numbers), next(crashes, None)
 
 
 def one_task(seen):
     for item, runs in seen.runs.items():
         if len(ids := {run.task_id for run in runs} | {seen.told.get(item, runs[0].task_id)}) > 1:
             yield f"item {item} became the tasks {ids}"
-        if item < 0:
-            yield f"item {item} became a task, though its transaction rolled back"
+        else:
+            yield KEPT if item >= 0 else f"item {item} ran, though its transaction rolled back"
 
 
 def on_record(seen):
+    yield from (EXCUSED for item in seen.runs if item not in seen.told)
     for item, task_id in seen.told.items():
         found = seen.statuses.get(task_id), seen.recorded.get(task_id)
-        if found != (status_of(item), attempts_of(item)):
-            yield f"item {item} has the status and attempts {found}"
+        is_whole = found == (status_of(item), attempts_of(item))
+        yield KEPT if is_whole else f"item {item} has the status and attempts {found}"
 
 
 def bounded(seen):
-    if seen.peak_memory > _MEMORY_MIB:
-        yield f"a worker took {seen.peak_memory:.0f} MiB"
+    for memory in seen.memory:
+        if memory is None:
+            yield EXCUSED
+        else:
+            yield KEPT if memory <= _MEMORY_MIB else f"a worker took {memory:.0f} MiB"
+    if (writes := writes_a_run(seen)) > _WRITES_A_RUN:
+        yield f"each run took {writes:.1f} writes"
+
+
+def writes_a_run(seen):
     runs = sum(map(len, seen.runs.values())) + sum(note[1] > 1 for note in seen.record_notes)
-    if seen.tier_writes > _WRITES_A_RUN * runs:
-        yield f"{runs} runs took {seen.tier_writes} writes"
+    return seen.tier_writes / (runs + seen.hung_tasks)
 
 
-PROMISES = (
-    never_lost,
-    never_early,
-    never_blocked,
-    rarely_twice,
-    one_task,
-    on_record,
-    bounded,
-    in_order,
-)
+# Each with the least share of its cases that it must judge with no excuse.
+PROMISES = {
+    never_lost: 0.98,
+    never_early: 0.99,
+    never_blocked: 0.5,
+    rarely_twice: 0.5,
+    one_task: 1.0,
+    on_record: 0.98,
+    bounded: 0.95,
+    in_order: 0.99,
+}
 
 
-def violations(seen):
-    """The broken promises, each with its count and a few examples."""
-    found = {promise.__name__: list(promise(seen)) for promise in PROMISES}
-    return {name: (len(cases), cases[:3]) for name, cases in found.items() if cases}
+def judge(seen):
+    """For each promise: its cases, the share of them that was judged, and what broke it."""
+    report = {}
+    for promise, least in PROMISES.items():
+        verdicts = Counter(promise(seen))
+        cases, excused = verdicts.total(), verdicts.pop(EXCUSED, 0)
+        del verdicts[KEPT]
+        judged = 1 - excused / cases if cases else 0
+        report[promise.__name__] = {
+            "cases": cases,
+            "judged": round(judged, 4),
+            "too few judged": judged < least,
+            "violations": verdicts.total(),
+            "examples": list(verdicts)[:3],
+        }
+    return report
+
+
+def failures(report):
+    return {n: each for n, each in report.items() if each["violations"] or each["too few judged"]}
+
+
+def _made_at(task_id):
+    """A version 7 UUID begins with its time, in milliseconds."""
+    return (UUID(task_id).int >> 80) / 1000

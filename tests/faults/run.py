@@ -1,15 +1,18 @@
 """One seeded run on three brokers and PostgreSQL, and its figures."""
 
+import gc
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from contextlib import ExitStack
 from random import Random
 
-from kafka_retry.embedded import EmbeddedKafka
+from tests.faults.faults import NEED_DISKS, upgrade
+from tests.faults.places import KafkaWithALink, own_disk
+from tests.faults.promises import repeats_of_tasks, writes_a_run
 from tests.faults.system import System
+from tests.faults.work import PARTITIONS
 from tests.support.databases import PostgreSQL
-from tests.support.deployment import Deployment
-
-_CALM = 10.0
+from tests.support.deployment import Deployment, released_code
 
 
 def schedule(random, kinds, count):
@@ -30,67 +33,68 @@ def run(
     version="4.4.0",
     protocol="classic",
 ):
-    random = Random(seed)
-    with EmbeddedKafka(nodes=3, version=version) as kafka, PostgreSQL() as database:
-        settings = {"database_url": database.new_database(), "partitions": 6}
-        settings["outbox_url"] = f"sqlite:///{folder}/outbox.db"
-        with Deployment(kafka, "faults", folder, quiet=True, **settings) as live:
-            live.worker_settings["consumer__group_protocol"] = protocol
-            system = System(live, database, random, per_second, "", records_per_second)
-            system.start()
-            system.add_hung_tasks(3000)
-            time.sleep(_CALM)  # a time in which lateness has no excuse
-            for number, fault in enumerate(faults, 1):
-                print(f"{number:4} {fault.__name__:18} {system.told_count():>9,} tasks", flush=True)
-                system.inflict(fault)
-                system.check_alive()
-                time.sleep(random.uniform(0, 2))
-            while system.told_count() < tasks or system.seen.records < records:
-                system.check_alive()
-                time.sleep(1)
-            return system.finish(patience=90)
+    """If `upgrade` is among the faults, it must come first."""
+    with ExitStack() as stack:
+        gc.disable()  # or going through millions of runs would stall the producer of records
+        stack.callback(gc.enable)
+        database, outbox = PostgreSQL(), folder
+        if NEED_DISKS.intersection(faults):
+            folder.chmod(0o755)  # for the database's user
+            database.parent = stack.enter_context(own_disk(folder / "database"))
+            outbox = stack.enter_context(own_disk(folder / "outbox"))
+        kafka = stack.enter_context(KafkaWithALink(nodes=3, version=version))
+        settings = {
+            "database_url": stack.enter_context(database).new_database(),
+            "partitions": PARTITIONS,
+        }
+        settings["outbox_url"] = f"sqlite:///{outbox}/outbox.db"
+        live = stack.enter_context(Deployment(kafka, "faults", folder, quiet=True, **settings))
+        live.worker_settings["consumer__group_protocol"] = protocol
+        system = System(live, database, Random(seed), per_second, "", records_per_second)
+        system.outbox_folder = outbox
+        system.release = released_code("0.1.0", folder) if upgrade in faults else None
+        system.start()
+        for number, fault in enumerate(faults, 1):
+            if not (system.release or system.seen.hung_tasks):
+                system.start_records()
+                system.add_hung_tasks(3000)
+            told = f"{system.told_count():>9,} tasks"
+            print(f"{time.strftime('%X')} {number:4} {fault.__name__:24} {told}", flush=True)
+            system.inflict(fault)
+            system.check_alive()
+        while system.told_count() < tasks or system.seen.records < records:
+            system.check_alive()
+            time.sleep(1)
+        return system.finish(patience=90)
 
 
 def figures(seen):
     runs = sum(map(len, seen.runs.values()))
-    distinct = sum(len({run.number for run in runs}) for runs in seen.runs.values())
+    repeats, by_fault = Counter(), defaultdict(list)
+    for _, count, crash in repeats_of_tasks(seen):
+        repeats[crash] += count
+    for crash in seen.crashes:
+        by_fault[crash.fault].append(repeats[crash])
+    starts = [note[:2] for note in seen.record_notes if note[1]]
+    late = sorted(
+        round(run.real_at - before[0].real_at - delay, 3)
+        for run, before, delay in seen.retries()
+        if before
+    )
     return {
         "tasks": len(seen.told),
-        "records in order": seen.records,
-        "their repeated runs": len(starts := [n[:2] for n in seen.record_notes if n[1]])
-        - len(set(starts)),
         "faults": len(seen.faults),
         "runs": runs,
-        "repeated runs": runs - distinct,
-        "tasks repeated, by the nearest fault": dict(_repeats_by_fault(seen)),
-        "seconds from a worker's kill to its tasks running elsewhere": sorted(_takeovers(seen)),
-        "seconds that retries were late": _lateness(seen),
-        "peak worker memory, MiB": round(seen.peak_memory),
+        "repeated runs": repeats.total(),
+        "repeated runs of each crash": {name: str(each) for name, each in by_fault.items()},
+        "records in order": seen.records,
+        "their repeated runs": len(starts) - len(set(starts)),
+        "seconds until its partitions ran again": {n: str(s) for n, s in seen.takeovers.items()},
+        "seconds that retries were late": {
+            "p50": late[len(late) // 2],
+            "p99": late[len(late) * 99 // 100],
+            "most": late[-1],
+        },
+        "writes to tiers, for each run": round(writes_a_run(seen), 2),
+        "peak worker memory, MiB": round(max(filter(None, seen.memory))),
     }
-
-
-def _repeats_by_fault(seen):
-    unclean = [fault for fault in seen.faults if not fault.clean]
-    return Counter(
-        next((f.name for f in reversed(unclean) if f.began <= again.real_at), "none")
-        for _, again in seen.repeats()
-    )
-
-
-def _lateness(seen):
-    late = sorted(
-        round(run.real_at - previous.real_at - delay, 3)
-        for (run, *_), (previous, *_), delay in seen.retries()
-    )
-    return {"p50": late[len(late) // 2], "p99": late[len(late) * 99 // 100], "most": late[-1]}
-
-
-def _takeovers(seen):
-    """By the last of the retries that were due in the second after the kill."""
-    kills = {fault.began: 0.0 for fault in seen.faults if fault.name == "kill_worker"}
-    for (run, *_), (previous, *_), delay in seen.retries():
-        for killed_at in kills:
-            on_time = abs(previous.at - previous.real_at) < 1
-            if on_time and 0 <= previous.real_at + delay - killed_at < 1:
-                kills[killed_at] = max(kills[killed_at], run.real_at - killed_at)
-    return [round(seconds, 1) for seconds in kills.values() if seconds]

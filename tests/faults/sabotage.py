@@ -53,8 +53,3 @@ def bounded():
 def in_order():
     """A record that fails does not block its key."""
     source.Source._is_ordered = lambda *_: False
-
-
-def sabotage(name):
-    if name:
-        globals()[name]()

@@ -11,7 +11,7 @@ from statistics import median
 import psutil
 
 from kafka_retry.embedded import EmbeddedKafka
-from tests.faults.promises import violations
+from tests.faults.promises import failures, judge
 from tests.faults.system import System
 from tests.support.databases import PostgreSQL
 from tests.support.deployment import Deployment
@@ -27,6 +27,7 @@ def sample(process):
 def soak(live, database, minutes, per_second):
     system = System(live, database, Random(0), per_second)
     system.start(workers=1)
+    system.start_records()
     system.add_hung_tasks(3000)
     parts = {"worker": system.workers[0], "sink": system.sink, "caller": system.caller}
     samples = []
@@ -41,7 +42,7 @@ def soak(live, database, minutes, per_second):
             )
             print(f"{name} {unit}: {early:.0f} in the second sixth, {late:.0f} in the last")
             flat &= late - early <= allowed
-    broken = violations(seen := system.finish(patience=60))
+    broken = failures(judge(seen := system.finish(patience=60)))
     print(f"{len(seen.told):,} tasks; broken promises: {broken or 'none'}")
     return flat and not broken
 

@@ -4,18 +4,22 @@ import os
 import sys
 import threading
 import time
-from contextlib import suppress
 from itertools import count
 
 import psutil
 from confluent_kafka import Producer
 
+from kafka_retry.keyring import new_key
+from tests.faults.evidence import Crash, Delay, Evidence
 from tests.faults.order import key_of, read_notes
-from tests.faults.promises import Evidence, Fault
 from tests.faults.work import attempts_of
+from tests.support.deployment import ROOT
 from tests.support.waiting import until
 
 APP = "tests.faults.app:app"
+_DRAIN = 3
+_LEASE = 10  # of the write-ahead handler
+_CALM = 4.0
 
 
 class System:
@@ -29,44 +33,95 @@ class System:
         self._told = live.folder / "told"
         self._told.touch()
         self._first_items = count(0, 10**7)
-        self._hung_tasks = 0
+        self.release = None  # the folder of an older one, for new processes to run
+        self.outbox_folder = self.relay = self._producer = None
+        self.fault_name, self.fault_began, self._calm_at = "", 0.0, 0.0
         self._done = threading.Event()
 
+    @property
+    def is_on_newer_protocol(self):
+        return self.live.worker_settings.get("consumer__group_protocol") == "consumer"
+
     def start(self, workers=2):
+        if not self.release:
+            self.live.given["encryption_keys"] = new_key()
         self.live.create_topics()
         self.topic = self.live.make_topic("orders", 6)
         self.start_sink()
         if self.live.app.settings.outbox_url:
             self.start_relay()
-        for worker in [self.start_worker() for _ in range(workers)]:
-            worker.joined()
+        self.keep_workers(workers)
         self.start_caller()
         threading.Thread(target=self._watch_memory, daemon=True).start()
-        self._producer = threading.Thread(target=self._produce, daemon=True)
-        self._producer.start()
         until(self.told_count)
 
-    def start_worker(self, clock_error=0):
-        env = self._env | {"CLOCK_ERROR": str(clock_error)}
-        self.workers.append(self.live.worker(app=APP, env=env, drain="3s"))
+    def start_records(self):
+        self._producer = threading.Thread(target=self._produce, daemon=True)
+        self._producer.start()
+
+    def start_worker(self, *options, clock_error=0, **settings):
+        env = self._env | self._environment(clock_error)
+        self.workers.append(
+            self.live.worker(*options, app=APP, env=env, drain=f"{_DRAIN}s", **settings)
+        )
         return self.workers[-1]
 
+    def keep_workers(self, least):
+        for worker in [self.start_worker() for _ in range(least - len(self.workers))]:
+            worker.joined()
+
+    def stop_worker(self, worker):
+        """Its hung attempts outlast the drain, and its partitions wait for that."""
+        began, partitions = time.time(), self._lately_run_by(worker)
+        self.workers.remove(worker)
+        worker.stop()
+        until = began + _DRAIN
+        self.seen.delays.append(Delay(self.fault_name, began, until, until, partitions))
+
+    def replace_workers(self):
+        for old in list(self.workers):
+            self.start_worker().joined()
+            self.stop_worker(old)
+
     def start_sink(self):
-        self.sink = self.live.sink()
+        self.sink = self.live.sink(env=self._environment())
         self.sink.wait_for("the database is ready")
 
     def start_relay(self):
-        self.relay = self.live.spawn(*self.live.command, "relay")
+        self.relay = self.live.spawn(*self.live.command, "relay", env=self._environment())
+        self.relay.wait_for("the outbox is ready")
 
     def start_caller(self, clock_error=0):
         arguments = str(next(self._first_items)), str(self.per_second), str(self._told)
-        env = {"CLOCK_ERROR": str(clock_error)}
         self.caller = self.live.spawn(
-            sys.executable, "-m", "tests.faults.caller", *arguments, env=env
+            sys.executable,
+            "-m",
+            "tests.faults.caller",
+            *arguments,
+            env=self._environment(clock_error),
         )
+        self.seen.callers.add(self.caller.pid)
+
+    def replace_caller(self, clock_error=0):
+        """A write-ahead call that it was making is retried when its lease runs out."""
+        self.caller.kill()
+        now = time.time()
+        lease = Delay(self.fault_name, now - 1, now, now + _LEASE, None, {"ahead"}, of_callers=True)
+        self.seen.delays.append(lease)
+        self.start_caller(clock_error)
+
+    def deploy(self, **settings):
+        """Replace every process, with those that read before those that write."""
+        self.live.given |= settings
+        self.sink.stop()
+        self.start_sink()
+        self.replace_workers()
+        self.relay.stop()
+        self.start_relay()
+        self.replace_caller()
 
     def add_hung_tasks(self, tasks, size=100):
-        self._hung_tasks += tasks
+        self.seen.hung_tasks += tasks
         padding = os.urandom(size // 2).hex()
         self.live.send_all("hung", ({"padding": padding} for _ in range(tasks)))
 
@@ -75,14 +130,47 @@ class System:
         return self.workers.pop(self.random.randrange(len(self.workers)))
 
     def inflict(self, fault):
-        began = time.time()
-        recovery = fault(self)
-        clean = getattr(fault, "clean", False)
-        self.seen.faults.append(Fault(fault.__name__, began, time.time() + recovery, clean))
-        with (self.live.folder / "faults").open("a") as file:
-            print(self.seen.faults[-1], file=file)
+        """And wait until it excuses nothing more, and then for some calm."""
+        self.fault_name, self.fault_began = fault.__name__, time.time()
+        self.seen.faults.append(self.fault_name)
+        fault(self)
+        time.sleep(max(self._calm_at - time.time(), 0) + _CALM)
+
+    def may_delay(self, recovery, lingers=True, **scope):
+        """From the fault's start. Unless it `lingers`, retries made from now on have no excuse."""
+        until = (now := time.time()) + recovery
+        ended = until if lingers else now
+        self.seen.delays.append(Delay(self.fault_name, self.fault_began, ended, until, **scope))
+        self._calm_at = max(self._calm_at, ended)
+
+    def may_repeat(self, most, partitions=None, lingers=0):
+        ended = time.time() + lingers
+        self.seen.crashes.append(Crash(self.fault_name, self.fault_began, ended, most, partitions))
+
+    def partitions_of(self, pid):
+        """Those that it runs tasks from, once it is at work."""
+        since = time.time()
+        until(lambda: any(run.pid == pid for run in self.live.ledger.since(since)), 120)
+        time.sleep(_CALM / 2)  # for each to have had a task
+        return {run.partition for run in self.live.ledger.since(since) if run.pid == pid}
+
+    def strike(self, pid):
+        """The fault begins now, and cuts short what this process runs. Returns its partitions."""
+        partitions, self.fault_began = self.partitions_of(pid), time.time()
+        self.seen.strikes.setdefault(pid, []).append(self.fault_began)
+        return partitions
+
+    def time_takeover(self, partitions):
+        def ran_again():
+            runs = reversed(self.live.ledger.since(self.fault_began + 0.2))
+            firsts = {run.partition: run.real_at for run in runs if run.partition in partitions}
+            return len(firsts) == len(partitions) and max(firsts.values())
+
+        seconds = round(until(ran_again, 120) - self.fault_began, 1)
+        self.seen.takeovers.setdefault(self.fault_name, []).append(seconds)
 
     def check_alive(self):
+        assert not self._producer or self._producer.is_alive()
         for process in self.sink, self.caller, *self.workers:
             assert process.poll() is None, f"{process.args} has exited:\n{process.log[-3000:]}"
 
@@ -126,20 +214,25 @@ class System:
         seen.statuses = dict(live.query("SELECT task_id, status FROM kafka_retry_tasks"))
         numbers = "SELECT task_id, count(DISTINCT number) FROM kafka_retry_attempts GROUP BY 1"
         seen.recorded = dict(live.query(numbers))
-        writes = sum(map(live.writes, (live.topics.inbox, *live.topics.tiers)))
-        seen.tier_writes = writes - 100 * self._hung_tasks
+        seen.tier_writes = sum(map(live.writes, (live.topics.inbox, *live.topics.tiers)))
         return seen
 
-    def strike(self, worker):
-        """Note that what it is running is about to be cut short."""
-        self.seen.strikes.setdefault(worker.pid, []).append(time.time())
-        return worker
+    def _environment(self, clock_error=0):
+        path = os.pathsep.join(map(str, filter(None, [self.release, ROOT])))
+        return {"CLOCK_ERROR": str(clock_error), "PYTHONPATH": path}
+
+    def _lately_run_by(self, worker):
+        pids = {process.pid for process in _family(worker)}
+        runs = self.live.ledger.since(time.time() - _CALM)
+        return {run.partition for run in runs if run.pid in pids} or None
 
     def _produce(self):
         properties = {"bootstrap.servers": self.live.kafka.bootstrap_servers, "log_level": 0}
+        # A broker that has just started may not know the topic yet.
+        properties["topic.metadata.propagation.max.ms"] = 3_600_000
         producer = Producer(properties | {"enable.idempotence": True, "message.timeout.ms": 0})
         first_due = time.monotonic()
-        while not self._enough_records.wait(0.05):
+        while not self._enough_records.wait(0.25):
             due = int((time.monotonic() - first_due) * self._records_per_second)
             while self.seen.records < due and len(producer) < 50_000:
                 item = self.seen.records
@@ -151,8 +244,14 @@ class System:
     def _watch_memory(self):
         while not self._done.wait(0.5):
             for worker in list(self.workers):
-                with suppress(psutil.Error):
-                    self.seen.peak_memory = max(self.seen.peak_memory, worker.memory())
+                try:
+                    self.seen.memory.append(_family(worker)[-1].memory_info().rss / 2**20)
+                except psutil.Error:
+                    self.seen.memory.append(None)
+
+
+def _family(worker):
+    return [it := psutil.Process(worker.pid), *it.children()]
 
 
 def _numbers(runs, item):

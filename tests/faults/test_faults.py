@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from tests.faults import faults
-from tests.faults.promises import PROMISES, violations
+from tests.faults.promises import PROMISES, failures, judge
 from tests.faults.run import run
 from tests.faults.system import System
 from tests.support.waiting import until
@@ -13,17 +13,9 @@ from tests.support.waiting import until
 
 @pytest.mark.timeout(600)
 def test_a_short_run_keeps_every_promise(tmp_path, postgresql):
-    chosen = [
-        faults.rolling_restart,
-        faults.reject_writes,
-        faults.kill_sink,
-        faults.kill_caller,
-        faults.stop_database,
-        faults.kill_worker,
-        faults.kill_broker,
-    ]
+    chosen = [faults.reject_writes, faults.stop_database, faults.kill_child, faults.kill_broker]
     seen = run(tmp_path, chosen, seed=1, tasks=1000, per_second=100)
-    assert violations(seen) == {}
+    assert failures(judge(seen)) == {}
 
 
 @pytest.mark.parametrize("promise", [promise.__name__ for promise in PROMISES])
@@ -31,16 +23,18 @@ def test_each_checker_catches_a_product_that_is_broken_on_purpose(live, promise)
     live.given["trim"] = False
     system = System(live, None, Random(0), 100, promise, 2000 if promise == "in_order" else 2)
     system.start(workers=1)
+    system.start_records()
     until(lambda: live.ledger.count() > 100)
     if promise == "never_blocked":
         system.add_hung_tasks(5000)
     if promise == "bounded":
         system.add_hung_tasks(400, size=500_000)
-        until(lambda: system.seen.peak_memory > 300)
+        until(lambda: max(filter(None, system.seen.memory)) > 300)
     if promise == "rarely_twice":
-        system.inflict(faults.rolling_restart)
+        system.replace_workers()
     if promise == "in_order":
         until(lambda: system.seen.records > 8000)
     ran = live.ledger.count()
     until(lambda: live.ledger.count() > ran + 300)
-    assert promise in violations(system.finish(patience=12 if promise == "never_blocked" else 4))
+    seen = system.finish(patience=12 if promise == "never_blocked" else 4)
+    assert judge(seen)[promise]["violations"]

@@ -1,5 +1,9 @@
 """The plan that callers, handlers and checkers all know."""
 
+# A checker's verdicts on a case. Any other is the text of a violation.
+KEPT, EXCUSED = "kept", "excused"
+
+PARTITIONS = 6
 DELAYS = 1, 3.3  # a tier's own delay, and one that hops
 
 

@@ -1,5 +1,6 @@
 """Topics on clusters that are not whole, or that refuse things."""
 
+import time
 from concurrent.futures import Future
 from threading import Event
 from urllib.request import urlopen
@@ -45,28 +46,53 @@ def problems(admin, settings):
 
 
 def test_a_new_namespace_takes_few_partitions_and_any_setting_can_be_left_out():
-    assert sum(topic.partitions for topic in topics.plan(load_settings(namespace="n"))) == 31
+    assert sum(topic.partitions for topic in topics.in_use(load_settings(namespace="n"))) == 27
     settings = load_settings(namespace="n", topic_config={"min.insync.replicas": "default"})
     assert "min.insync.replicas" not in topics.plan(settings)[0].config_for(3)
 
 
-def test_topics_made_while_a_broker_is_down_get_every_replica(tmp_path):
+def test_replay_and_leases_topics_are_made_when_first_needed(live):
+    def optional():
+        return {live.topics.replay, live.topics.leases} & live.admin.list_topics().topics.keys()
+
+    ran = []
+    task = live.app.retry("h", rule="none")(lambda: ran.append(1) or 1 / 0)
+    live.app.configure(consumer={"topic.metadata.refresh.interval.ms": 600_000})
+    with live.app.worker():
+        task.submit()
+        until(live.dead)
+        live.cli("topics", "check")
+        assert not optional()
+        live.cli("dlt", "replay", "--yes")
+        until(lambda: len(ran) == 2)
+    assert optional() == {live.topics.replay}
+    live.app.retry("ahead", write_ahead=True)(lambda: None)()
+    assert len(optional()) == 2
+
+
+def test_a_broker_that_is_down_costs_new_topics_no_replica_and_others_no_trimming(tmp_path):
     with (
         EmbeddedKafka(nodes=3) as kafka,
         Deployment(kafka, "short", tmp_path, tiers="1s", partitions=1) as live,
     ):
+        lost, config = live.topics.named("1h"), topics.plan(live.app.settings)[0].config
+        on_the_third = NewTopic(lost, 1, replica_assignment=[[3]], config=config)
+        live.admin.create_topics([on_the_third])[lost].result()
+        live.produce(lost, b"", headers={"due_at": str(int(time.time() + 3600) * 10**6)})
         kafka.nodes[2].stop()
         until(lambda: len(live.admin.list_topics(timeout=10).brokers) == 2)
         live.cli("topics", "create")
-        until(lambda: not problems(live.admin, live.app.settings))
+        until(lambda: {each.topic for each in problems(live.admin, live.app.settings)} == {lost})
         inbox = live.admin.list_topics().topics[live.topics.inbox]
         assert len(inbox.partitions[0].replicas) == 3
 
-        lone = live.topics.named("1m")
-        live.admin.create_topics([NewTopic(lone, 1, 1)])[lone].result()
+        live.worker()
+        live.send_all("flaky", ({"item": item} for item in range(10)))
+        until(lambda: live.offsets(live.topics.inbox, earliest=True) == {0: 10})
+
         live.alter(live.topics.inbox, "min.insync.replicas", 1)
         said = live.cli("topics", "check", status=1).stdout
-        for name in lone, live.topics.inbox:
+        for name in lost, live.topics.inbox:
             assert f"{name}: an acknowledged task can rest on one disk" in said
 
 

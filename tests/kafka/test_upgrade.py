@@ -1,9 +1,8 @@
 """The code of 0.1.0 and today's, side by side on one namespace and one database."""
 
 import sys
-import tarfile
 
-from tests.support.deployment import COMMAND, ROOT
+from tests.support.deployment import COMMAND, released_code
 from tests.support.waiting import until
 
 SERVICE = """
@@ -34,9 +33,7 @@ def flaky(n: int):
 
 
 def test_old_and_new_workers_share_the_work_the_keys_and_the_cancels(live, postgresql):
-    with tarfile.open(ROOT / "tests/released/code/0.1.0.tar.xz") as archive:
-        archive.extractall(live.folder / "old", filter="data")
-    old = {"PYTHONPATH": str(live.folder / "old")}
+    old = {"PYTHONPATH": str(released_code("0.1.0", live.folder))}
     live.given["database_url"] = postgresql.new_database()
     (live.folder / "service.py").write_text(SERVICE)
     (ran := live.folder / "ran").touch()

@@ -108,3 +108,14 @@ def test_a_proxy_is_used_and_a_success_may_have_huge_headers(live):
         live.spawn(*live.command, "worker", env=env)
         assert until(lambda: outcomes(live, task_id)) == ["succeeded"]
     assert [request.path for request in proxy.requests] == ["http://partner.invalid/in"]
+
+
+def test_https_asks_the_proxy_for_a_tunnel(live):
+    with Endpoint(lambda _: 503) as proxy:
+        config = '[handlers.h]\nurl = "https://partner.invalid/in"\nrule = "0s"'
+        (live.folder / "kafka-retry.toml").write_text(config)
+        env = dict.fromkeys(("https_proxy", "HTTPS_PROXY"), proxy.url)
+        live.app.send("h")
+        live.spawn(*live.command, "worker", env=env | {"no_proxy": "", "NO_PROXY": ""})
+        until(live.dead)
+    assert [request.path for request in proxy.requests] == ["partner.invalid:443"] * 2

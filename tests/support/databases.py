@@ -18,6 +18,7 @@ from tests.support.waiting import until
 class _Server:
     user = None  # to run as, since neither server runs as root
     crash = signal.SIGKILL
+    parent = None  # of its folder
 
     @classmethod
     def program(cls, name):
@@ -25,7 +26,8 @@ class _Server:
         return shutil.which(name, path=os.pathsep.join(folders))
 
     def __enter__(self):
-        self.folder, self.port = tempfile.mkdtemp(prefix="kafka-retry-db-"), free_port()
+        self.folder = tempfile.mkdtemp(prefix="kafka-retry-db-", dir=self.parent)
+        self.port = free_port()
         self._options = {"cwd": self.folder, "stdout": subprocess.DEVNULL, "stderr": -2}
         if os.geteuid() == 0:
             shutil.chown(self.folder, self.user)

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import tarfile
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from pathlib import Path
@@ -40,6 +41,14 @@ SERVICE = "tests.support.service:app"
 
 def variables(settings):
     return {f"KAFKA_RETRY_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def released_code(version, folder):
+    """Unpacks it, and returns where: a folder for PYTHONPATH."""
+    with tarfile.open(ROOT / f"tests/released/code/{version}.tar.xz") as archive:
+        archive.extraction_filter = lambda member, _: member  # it is our own
+        archive.extractall(folder / version)
+    return folder / version
 
 
 class Process(subprocess.Popen):
@@ -187,7 +196,7 @@ class Deployment:
         return self.app.retry(name, key="item")(stand_in)
 
     def create_topics(self):
-        topics.create_missing(self.admin, self.app.settings)
+        topics.create_missing(self.admin, self.app.settings, plans=topics.plan(self.app.settings))
 
     def make_topic(self, name, partitions=1, **config):
         """One of the user's own."""

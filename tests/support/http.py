@@ -35,7 +35,7 @@ class Endpoint:
                 self.end_headers()
                 self.wfile.write(body)
 
-            do_GET = do_POST
+            do_GET = do_CONNECT = do_POST
 
             def log_message(self, *_):
                 pass

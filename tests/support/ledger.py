@@ -2,6 +2,7 @@
 
 import os
 import time
+from bisect import bisect
 from collections import defaultdict
 from functools import cache
 from sys import intern
@@ -18,6 +19,7 @@ class Run(NamedTuple):
     pid: int
     task_id: str
     handler: str
+    partition: int  # of the record that it ran from; -1 in a caller
 
 
 def set_clock_from_environment():
@@ -35,8 +37,9 @@ def note_run(item):
     """Called by a handler as it starts. One write, so it survives SIGKILL whole or not at all."""
     attempt = current_attempt()
     times = f"{time.time()} {time.time_ns() / 1e9}"
-    line = f"{item} {attempt.number} {times} {os.getpid()} {attempt.task_id} {attempt.handler}\n"
-    os.write(_file(), line.encode())
+    partition = attempt._job.partition.number if hasattr(attempt, "_job") else -1
+    what = f"{attempt.task_id} {attempt.handler} {partition}"
+    os.write(_file(), f"{item} {attempt.number} {times} {os.getpid()} {what}\n".encode())
     return attempt.number
 
 
@@ -44,6 +47,7 @@ class Ledger:
     def __init__(self, path):
         self.path = path
         self._runs = defaultdict(list)
+        self._in_order = []
         self._read = 0
         path.touch()
 
@@ -56,13 +60,16 @@ class Ledger:
         text = text[: text.rfind(b"\n") + 1]
         self._read += len(text)
         for line in text.decode().splitlines():
-            item, number, at, real_at, pid, *names = line.split()
-            self._runs[int(item)].append(
-                Run(
-                    int(item), int(number), float(at), float(real_at), int(pid), *map(intern, names)
-                )
-            )
+            item, number, at, real_at, pid, task_id, handler, partition = line.split()
+            when, names = (float(at), float(real_at)), (intern(task_id), intern(handler))
+            run = Run(int(item), int(number), *when, int(pid), *names, int(partition))
+            self._runs[run.item].append(run)
+            self._in_order.append(run)
         return self._runs
+
+    def since(self, time):
+        runs = self._in_order if self.runs else []
+        return runs[bisect(runs, time, key=lambda run: run.real_at) :]
 
     def count(self):
         return sum(map(len, self.runs.values()))

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from kafka_retry import ConfigError, RetryApp
+from kafka_retry.kafka.registry import registry_of
 from kafka_retry.settings import SettingArguments, Settings, load_settings
 
 FILE = """
@@ -90,3 +91,11 @@ def test_the_variables_of_any_kubernetes_service_are_ignored(monkeypatch, servic
 
 def test_every_setting_is_a_typed_argument():
     assert {"namespace", *SettingArguments.__annotations__} == set(Settings.model_fields)
+
+
+def test_numbers_for_the_registry_come_from_the_environment_as_numbers(monkeypatch):
+    monkeypatch.setenv("KAFKA_RETRY_SCHEMA_REGISTRY__URL", "http://127.0.0.1:1")
+    monkeypatch.setenv("KAFKA_RETRY_SCHEMA_REGISTRY__MAX_RETRIES", "2")
+    monkeypatch.setenv("KAFKA_RETRY_SCHEMA_REGISTRY__TIMEOUT", "2.5")
+    client = registry_of(load_settings(namespace="n"))._client._rest_client
+    assert (client.max_retries, client.timeout) == (2, 2.5)

@@ -4,15 +4,23 @@ Both copies follow from one record, and so are written to one partition. Its own
 attempts it has lately carried on.
 """
 
+from typing import NamedTuple
+
 from kafka_retry.core.event import Event
 from kafka_retry.worker.engine.job import Job
 from kafka_retry.worker.engine.partition import Partition
 
 _MOST_TASKS = 25_000  # in each half of the memory
-_NEIGHBOURS = 32  # records whose writes share a key, so that they can share a request
+_TOGETHER = 0.04  # what follows from records of one such moment shares a key, and so a request
+_RECENT = 16  # attempts of a task
 
-# A task's mark, its attempts so far, and the place of the record that the last of them ran from.
-_Carried = tuple[int, int, Partition, int]
+
+class _Carried(NamedTuple):
+    mark: int
+    attempts: int  # that the task has had
+    made_here: int  # a bit for each, from the last one back
+    partition: Partition  # of the record that the last one ran from
+    offset: int
 
 
 class Copies:
@@ -22,33 +30,44 @@ class Copies:
 
     def remember(self, job: Job, event: Event) -> None:
         """`event` follows from the job's attempt, and is about to be written."""
-        if job.offset < 0:  # no record of a tier stands for it
+        if job.offset < 0 or not event["outcome"]:  # it has no record in a tier, or did not run
             return
-        mark, id = _mark(event), event["task_id"]
-        known = self._newer.get(id)
-        if not (known and known[0] == mark and known[1] >= event["attempt"]):
-            if len(self._newer) >= _MOST_TASKS:
-                self._newer, self._older = {}, self._newer
-            self._newer[id] = mark, event["attempt"], job.partition, job.offset
+        mark, attempts, made_here = _mark(event), event["attempt"], 1
+        if (known := self._newer.get(id := event["task_id"])) and known.mark == mark:
+            if known.attempts >= attempts:
+                return
+            made_here |= (known.made_here << min(attempts - known.attempts, _RECENT)) % 2**_RECENT
+        elif len(self._newer) >= _MOST_TASKS:
+            self._newer, self._older = {}, self._newer
+        self._newer[id] = _Carried(mark, attempts, made_here, job.partition, job.offset)
 
     def is_behind(self, task: Event) -> bool:
-        """Whether another copy has made the retry that this one is waiting for."""
-        known = self._newer.get(id := task["task_id"]) or self._older.get(id)
-        return known is not None and 0 < task["attempt"] < known[1] and known[0] == _mark(task)
+        """Whether another copy has got past the retry that this one is waiting for."""
+        return self._ahead_of(task) is not None
+
+    def is_repeat(self, task: Event) -> bool:
+        """Whether this worker made that retry. If another did, it may not have reached history."""
+        other = self._ahead_of(task)
+        return bool(other and other.made_here >> (other.attempts - task["attempt"] - 1) & 1)
 
     def still_writing(self, task: Event) -> Job | None:
-        """That other copy, if the broker has yet to acknowledge what follows from it."""
-        *_, partition, offset = self._newer.get(id := task["task_id"]) or self._older[id]
-        other = partition.offsets.taken.get(offset)
-        return other if other and other.unacknowledged else None
+        """The copy that is ahead, if the broker has yet to acknowledge what follows from it."""
+        other = self._ahead_of(task)
+        job = other.partition.offsets.taken.get(other.offset) if other else None
+        return job if job and job.unacknowledged else None
 
     def forget(self) -> None:
         self._newer, self._older = {}, {}
 
+    def _ahead_of(self, task: Event) -> _Carried | None:
+        known = self._newer.get(id := task["task_id"]) or self._older.get(id)
+        is_ahead = known and 0 < task["attempt"] < known.attempts and known.mark == _mark(task)
+        return known if is_ahead else None
+
 
 def key_after(job: Job) -> bytes | None:
     """For the record that follows from this one, whichever worker writes it."""
-    return b"%d:%d" % (job.partition.number, job.offset // _NEIGHBOURS) if job.offset >= 0 else None
+    return b"%d" % (job.appended_at / _TOGETHER) if job.offset >= 0 else None
 
 
 def _mark(task: Event) -> int:

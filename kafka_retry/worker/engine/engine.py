@@ -184,8 +184,9 @@ class Engine:
     def recover(self, now: float) -> None:
         """The next step in looking for a poison task, or in rereading a truncated log."""
         for queue in list(self.queues.active) if self.poison.is_looking else ():
-            for job in self.queues.withdraw(queue, lambda job: job.offset < 0):
-                self.outcomes.move(job, now)  # the detector knows a task by its offset
+            if queue.handler.consumes:  # and so may have tasks from the key table
+                for job in self.queues.withdraw(queue, lambda job: job.offset < 0):
+                    self.outcomes.move(job, now)  # the detector knows a task by its offset
         self.poison.step(now)
         self.truncation.step(now)
 

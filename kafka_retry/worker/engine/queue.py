@@ -99,6 +99,15 @@ class TaskQueue:
         self._last_place = max(self._last_place, now + self.waiting / pace) + 1 / pace
         return self._last_place - 1.5 * _LANE_HORIZON
 
+    def has_room(self, now: float) -> bool:
+        """For one more attempt."""
+        return not (
+            self.paused
+            or len(self.running) >= self.slots
+            or (self.rate != inf and now < self.opens_at)
+            or (self._is_lane and not self.quota.has_slot(not self.running))
+        )
+
     def can_start(self, now: float) -> bool:
         return self._next_line(now) is not None
 
@@ -128,6 +137,10 @@ class TaskQueue:
         self.running.pop(job, None)
         if self._is_lane:
             self.quota.running.discard(job)
+
+    def jobs(self) -> list[Job]:
+        with self._lock:
+            return [*self.awaiting_key, *self.ready, *self.records, *self.running.copy()]
 
     def first(self, count: int) -> list[Job]:
         with self._lock:
@@ -175,12 +188,7 @@ class TaskQueue:
 
     def _next_line(self, now: float) -> deque[Job] | None:
         """Tasks and records take turns, so that neither starves the other."""
-        if (
-            self.paused
-            or len(self.running) >= self.slots
-            or (self.rate != inf and now < self.opens_at)
-            or (self._is_lane and not self.quota.has_slot(not self.running))
-        ):
+        if not self.has_room(now):
             return None
         ready, records = self.ready, self.records
         if self._only_cleared:

@@ -1,7 +1,7 @@
 """A worker's queues: made when a task needs one, and tuned to what operators have ordered."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from copy import copy
 from math import ceil
@@ -40,7 +40,7 @@ class Queues:
         self._queues: dict[tuple[str, str], TaskQueue] = {}
         self._quotas: dict[str, Quota] = {}
         self._rate_share = 1.0
-        self._only_cleared = False
+        self._watched: Set[str] = set()  # by the poison detector
         self.reconfigure()
 
     def __iter__(self) -> Iterator[TaskQueue]:
@@ -70,10 +70,10 @@ class Queues:
             self._by_id |= dict.fromkeys(quota.ids, handler)
         self.retune()
 
-    def retune(self, *, rate_share: float | None = None, only_cleared: bool | None = None) -> None:
+    def retune(self, *, rate_share: float | None = None, watched: Set[str] | None = None) -> None:
         """After a change of pauses, or of this worker's part of the group."""
         self._rate_share = rate_share or self._rate_share
-        self._only_cleared = self._only_cleared if only_cleared is None else only_cleared
+        self._watched = self._watched if watched is None else watched
         for queue in self:
             self._tune(queue)
         for handler in self.handlers():
@@ -212,4 +212,4 @@ class Queues:
         if own := self._control.lane_rate(queue.handler.name, queue.lane):
             with suppress(ValueError):  # from a later version
                 rate = parse_rate(own)
-        queue.tune(paused, rate * self._rate_share, self._only_cleared)
+        queue.tune(paused, rate * self._rate_share, queue.handler.name in self._watched)

@@ -157,7 +157,7 @@ class Router:
             self._apply_rule(handler, job, task, now)
         elif _is_in_order(handler, task):
             self._enter(self._queues.find(handler, ""), job, not self._poison.must_stay(job), now)
-        elif self._outbound.copies.is_behind(task):
+        elif self._outbound.copies.is_repeat(task):
             self._outbound.end_copy(job)
         elif self._poison.is_looking and self._poison.is_guilty(job):
             self._outcomes.bury_poison(job, now)

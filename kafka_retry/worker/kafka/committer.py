@@ -19,8 +19,8 @@ from kafka_retry.worker.engine.records import SourcePartition, Stage
 from kafka_retry.worker.engine.source import Source
 
 _INTERVAL = 0.5
-MOST_UNCOMMITTED = 450  # attempts that have ended, and that a crash would repeat
-_COMMIT_AFTER = MOST_UNCOMMITTED // 2
+_MOST_UNCOMMITTED = 400  # attempts that have ended, and that a crash would repeat
+COMMIT_AFTER = 180
 
 
 class Committer(ABC, Generic[P]):
@@ -139,7 +139,7 @@ class TierCommitter(Committer[Partition]):
     @property
     def allowance(self) -> int:
         """How many more attempts may end before a commit has been acknowledged."""
-        return MOST_UNCOMMITTED - (self._outbound.attempts_ended - self._covered)
+        return _MOST_UNCOMMITTED - (self._outbound.attempts_ended - self._covered)
 
     def is_behind(self) -> bool:
         """Whether something has been settled since the last commit, in any partition in hand."""
@@ -157,7 +157,7 @@ class TierCommitter(Committer[Partition]):
 
     def _has_many(self) -> bool:
         written = self._outbound.attempts_written - self._written_when_sent
-        return written >= (_COMMIT_AFTER if self.allowance > 0 else 1)
+        return written >= (COMMIT_AFTER if self.allowance > 0 else 1)
 
     def _sending(self) -> None:
         """Writes that one topic keeps refusing must not stop all work, so they count only at

@@ -22,10 +22,12 @@ from kafka_retry.settings import Settings
 from kafka_retry.wire.records import Write, without_diagnostics
 from kafka_retry.worker.engine.engine import Engine
 from kafka_retry.worker.engine.job import Job
+from kafka_retry.worker.kafka.committer import COMMIT_AFTER
 
 _BACKOFF = 1.0
+_FLUSH = 0.005  # long enough for the client's threads to notice
 _TUNING = {
-    "linger.ms": 10,  # short, since a crash repeats the attempts whose writes are still here
+    "linger.ms": 40,  # which delays no task that is due later than that
     "sticky.partitioning.linger.ms": 40,  # one request for each tier, not one for each partition
     "message.timeout.ms": 0,  # through any outage
     "topic.metadata.propagation.max.ms": 2000,
@@ -39,6 +41,7 @@ class WorkerProducer:
         self._producer = self._connect()
         self._refused: deque[tuple[float, Write, Job]] = deque()
         self._last_report: Message | None = None
+        self._flush_at = COMMIT_AFTER
         self._errors = ERRORS.labels(settings.namespace, "write")
         self._log = Throttled()
 
@@ -65,6 +68,9 @@ class WorkerProducer:
             unsent.append(self._refused.popleft()[1:])
         self._send(unsent)
         try:
+            if (ended := self._engine.outbound.attempts_ended) >= self._flush_at:
+                self._flush_at = ended + COMMIT_AFTER  # lingering would now hold up the attempts
+                self._producer.flush(_FLUSH)
             self._producer.poll(0)
         except KafkaException as error:
             if not is_fatal(error):

@@ -22,7 +22,9 @@ _DEATHS_TO_LOOK = 2
 _TRIALS_TO_CONVICT = 2
 _SURVIVAL = 30.0  # deaths are forgotten once all that was queued within this time has ended
 _NAMED_A_QUEUE = 16
-_ALONE = 1.0  # how long all other tasks wait for one on trial; four times as long after a death
+# How long all other tasks wait for one on trial. Its own handler's wait four times as long for
+# each death.
+_ALONE = 1.0
 _MAX_NOTE = 800
 _NOTE = re.compile(r"[0-9]{1,9}(,[0-9]{1,19}:[0-9]{1,9}:[0-9]{1,9})*")
 
@@ -42,7 +44,9 @@ class PoisonDetector:
         self._named: dict[Job, TaskQueue] = {}
         self._on_trial: Job | None = None
         self._convicted: set[object] = set()  # whose copies a marker will soon stop
-        self._survives_at = self._check_at = 0.0
+        self._survives_at = self._check_at = self._tried_at = 0.0
+        self._has_survived = False
+        self._watched: set[str] = set()  # the handlers whose tasks must be named before they start
 
     def inherit(self, partition: Partition, note: str, now: float) -> None:
         """Take in what a partition's last commit says."""
@@ -52,9 +56,11 @@ class PoisonDetector:
         self._suspects[partition] = {offset: Suspicion(*counts) for offset, *counts in entries}
         if int(deaths) or suspects:
             self._survives_at = self._check_at = now + _SURVIVAL
-        if not self.is_looking and (int(deaths) >= _DEATHS_TO_LOOK or suspects):
-            log.warning("workers keep dying, so tasks start a few at a time to find the cause")
-            self._look(True)
+            self._has_survived = False
+        if int(deaths) >= _DEATHS_TO_LOOK or suspects:
+            if not self.is_looking:
+                log.warning("workers keep dying, so tasks start a few at a time to find the cause")
+            self._watch({handler.name for handler in self._queues.handlers()})
 
     def last_suspect(self, partition: Partition) -> int:
         return max(self._suspects.get(partition, ()), default=-1)
@@ -76,6 +82,9 @@ class PoisonDetector:
     def note(self, partition: Partition, leaving: bool) -> str:
         """For a partition's next commit. Unless we are leaving, it counts our own death."""
         known = self._suspects.get(partition, {})
+        if leaving and self._has_survived:  # or a hung task would keep old deaths in mind for good
+            self._deaths.pop(partition, None)
+            known = {offset: suspicion for offset, suspicion in known.items() if suspicion.trials}
         suspects = {offset: s for offset, s in known.items() if partition.offsets.is_open(offset)}
         self._suspects[partition] = dict(suspects)
         for job in () if leaving else self._named:
@@ -91,28 +100,27 @@ class PoisonDetector:
         """Name the next jobs to start, or stop looking."""
         if self._survives_at and now >= self._check_at:
             self._check_at = now + 1
-            self._forget_if_survived()
+            self._check_survival()
         if not self.is_looking:
             return
         self._named = {job: queue for job, queue in self._named.items() if _unfinished(job)}
         self.awaiting = [job for job in self.awaiting if job in self._named]
         if self._on_trial not in self._named:
             self._on_trial = None
-        if self.awaiting or self._runs_alone(now):
+        trial = self._on_trial
+        if self.awaiting or (trial and now < (trial.started_at or self._tried_at) + _ALONE):
             return
         suspects, unread = self._waiting_suspects()
         if unread and now < self._survives_at:  # the one with most against it must go first
             return
-        if suspects and not self._on_trial:
+        if not trial and (ready := self._with_room(suspects, now)):
             if not any(0 < now - job.started_at < _ALONE for job in self._named):
-                self._try(max(suspects, key=lambda job: (self.suspects(job) or ())[::-1]))
-        else:
-            barred = {
-                *(job.identity for job in [*suspects, *filter(None, [self._on_trial])]),
-                *self._convicted,
-            }
-            for queue in self._queues.active:
-                self._name_some(queue, barred)
+                job = max(ready, key=lambda job: (self.suspects(job) or ())[::-1])
+                self._try(job, ready[job], now)
+            return
+        for queue in self._queues.active:
+            if queue.handler.name in self._watched:
+                self._name_some(queue, suspects, now)
 
     def committed(self, jobs: list[Job]) -> None:
         """A commit that named these has been acknowledged."""
@@ -120,11 +128,11 @@ class PoisonDetector:
             job.cleared = True
         self.awaiting = [job for job in self.awaiting if not job.cleared]
 
-    def _runs_alone(self, now: float) -> bool:
-        if not (job := self._on_trial):
-            return False
-        deaths = (self.suspects(job) or (1, 0))[0]
-        return now < (job.started_at or now) + _ALONE * 4.0 ** min(deaths - 1, 4)
+    def _with_room(self, jobs: list[Job], now: float) -> dict[Job, TaskQueue]:
+        """The trial of one that cannot start, as behind hung attempts, would stop all others."""
+        wanted = set(jobs)
+        free = (queue for queue in self._queues.active if jobs and queue.has_room(now))
+        return {job: queue for queue in free for job in queue.jobs() if job in wanted}
 
     def _waiting_suspects(self) -> tuple[list[Job], bool]:
         """Those that are queued, and whether any has yet to be read."""
@@ -137,8 +145,21 @@ class PoisonDetector:
                     queued.append(job)
         return [job for job in queued if job.identity not in self._convicted], unread
 
-    def _name_some(self, queue: TaskQueue, barred: set[object]) -> None:
-        """Suspects, and other copies of their tasks, let the rest pass."""
+    def _name_some(self, queue: TaskQueue, suspects: list[Job], now: float) -> None:
+        """Suspects, and other copies of their tasks, let the rest pass.
+
+        A trial may last for as long as a task can hang. So it holds up only its own handler for
+        long, and in the end lets go other handlers' suspects that have seen just one death.
+        """
+        if trial := self._on_trial:
+            lasted = now - (trial.started_at or self._tried_at)
+            if self._named[trial].handler is queue.handler:
+                if lasted < _ALONE * 4.0 ** min(self._deaths_of(trial) - 1, 4):
+                    return
+            elif lasted > _SURVIVAL:
+                suspects = [job for job in suspects if self._deaths_of(job) > 1]
+            suspects = [*suspects, trial]
+        barred = {*(job.identity for job in suspects), *self._convicted}
         if barred:
             front = queue.fronts(_NAMED_A_QUEUE)
             queue.put_last([j for j in front if j.identity in barred and j not in self._named])
@@ -147,28 +168,41 @@ class PoisonDetector:
         for job in islice([job for job in waiting if job.identity not in barred], max(room, 0)):
             self._name(job, queue)
 
-    def _forget_if_survived(self) -> None:
-        """A task that killed the last owner is among the first to be read, however slow it is."""
+    def _deaths_of(self, job: Job) -> int:
+        return (self.suspects(job) or (1, 0))[0]
+
+    def _check_survival(self) -> None:
+        """A task that killed the last owner is among the first to be read, however slow it is.
+
+        Handlers that have finished all of those are cleared.
+        """
+        self._has_survived = True
         jobs = (job for p in self._owned() for job in p.offsets.taken.values())
-        if not any(0 < job.queued_at <= self._survives_at or self.suspects(job) for job in jobs):
+        left = [job for job in jobs if 0 < job.queued_at <= self._survives_at or self.suspects(job)]
+        handlers = {
+            job: queue.handler.name for queue in self._queues.active for job in queue.jobs()
+        }
+        if not left:
             self._deaths.clear()
             self._convicted.clear()
             self._named, self.awaiting, self._on_trial, self._survives_at = {}, [], None, 0.0
-            self._look(False)
+            self._watch(set())
+        elif self.is_looking and all(job in handlers for job in left):
+            self._watch({handlers[job] for job in left})
 
-    def _try(self, job: Job) -> None:
-        for queue in self._queues.active:
-            if queue.put_first(job):
-                self._on_trial = job
-                self._name(job, queue)
+    def _try(self, job: Job, queue: TaskQueue, now: float) -> None:
+        if queue.put_first(job):
+            self._on_trial, self._tried_at = job, now
+            self._name(job, queue)
 
     def _name(self, job: Job, queue: TaskQueue) -> None:
         self._named[job] = queue
         self.awaiting.append(job)
 
-    def _look(self, looking: bool) -> None:
-        self.is_looking = looking
-        self._queues.retune(only_cleared=looking)
+    def _watch(self, handlers: set[str]) -> None:
+        if handlers != self._watched:
+            self._watched, self.is_looking = handlers, bool(handlers)
+            self._queues.retune(watched=handlers)
 
 
 def _unfinished(job: Job) -> bool:

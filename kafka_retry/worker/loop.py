@@ -240,7 +240,7 @@ class Worker:
         if self._key_table:
             self._key_table.check(engine.control)
             self._key_table.pump(now)
-        self._done.allowance = self._committer.allowance
+        self._done.allowance = self._committer.allowance()
         for queue in engine.queues.active if self._done.allowance > 0 else ():
             if queue.can_start(now):
                 (self._coroutines if queue.handler.is_async else self._threads).wake(queue)

@@ -16,8 +16,10 @@ def repeats(live):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_kill_in_a_storm_repeats_few_attempts(live, workers):
     live.given |= {"tiers": "1s", "rule": "1s,1s,1s"}
-    started = [live.worker(**QUICK_TAKEOVER) for _ in range(workers)]
-    until(lambda: all(f"working on {4 // workers} partitions" in each.log for each in started))
+    started = [
+        live.worker(app="tests.support.patient:app", **QUICK_TAKEOVER) for _ in range(workers)
+    ]
+    until(lambda: all(f"working on {6 // workers} partitions" in each.log for each in started))
     live.cli("pause", "flaky")
     live.send_all("flaky", ({"item": item, "failures": 3} for item in range(10_000)))
     live.cli("resume", "flaky")

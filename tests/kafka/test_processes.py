@@ -46,7 +46,7 @@ def test_children_share_a_port_are_replaced_and_drain_together(live):
     until(is_ready)
     assert "topics grow --partitions 4" in live.cli("status").stdout
     live.cli("topics", "grow", "--partitions=2")
-    until(lambda: [worker["partitions"] for worker in status(live.app.settings).workers] == [4, 4])
+    until(lambda: [worker["partitions"] for worker in status(live.app.settings).workers] == [3, 3])
     live.new_app().send("flaky", {"item": 0})
     live.send_all("flaky", ({"item": item} for item in range(1, 200)))
     until(lambda: successes() == 200 and live.settled())

@@ -187,7 +187,7 @@ class Group:
             self._drop(worker)
             self.join()
 
-        if worker.alive and worker in self.members:
+        if worker.alive:
             worker.died_at, self.world.model.may_repeat = self.clock.now, True
             self.world.model.crashes += 1
             self.clock.spawn(replace)

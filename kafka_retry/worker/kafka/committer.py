@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable
 from typing import Generic
 
@@ -21,6 +22,7 @@ from kafka_retry.worker.engine.source import Source
 _INTERVAL = 0.5
 _MOST_UNCOMMITTED = 400  # attempts that have ended, and that a crash would repeat
 COMMIT_AFTER = 180
+_PATIENCE = 0.25  # after which they count no more, or a slow cluster would starve the handlers
 
 
 class Committer(ABC, Generic[P]):
@@ -131,15 +133,17 @@ class TierCommitter(Committer[Partition]):
         super().__init__(namespace, engine, engine.intake)
         self._metadata, self._on_stored = engine.metadata, on_stored
         self._outbound = engine.outbound
-        # Counts of attempts.
-        self._written_when_sent = self._being_covered = self._covered = 0
-        self._ended_long_ago = self._ended_lately = 0
-        self._lately = 0.0
+        self._written_when_sent = self._covered = 0  # counts of attempts
+        self._lately: deque[tuple[float, int]] = deque()  # when so many had ended
 
-    @property
     def allowance(self) -> int:
         """How many more attempts may end before a commit has been acknowledged."""
-        return _MOST_UNCOMMITTED - (self._outbound.attempts_ended - self._covered)
+        lately, ended, now = self._lately, self._outbound.attempts_ended, time.monotonic()
+        if ended > (lately[-1][1] if lately else self._covered):
+            lately.append((now, ended))
+        while lately and (lately[0][0] < now - _PATIENCE or lately[0][1] <= self._covered):
+            self._covered = max(self._covered, lately.popleft()[1])
+        return _MOST_UNCOMMITTED - (ended - self._covered)
 
     def is_behind(self) -> bool:
         """Whether something has been settled since the last commit, in any partition in hand."""
@@ -157,21 +161,14 @@ class TierCommitter(Committer[Partition]):
 
     def _has_many(self) -> bool:
         written = self._outbound.attempts_written - self._written_when_sent
-        return written >= (COMMIT_AFTER if self.allowance > 0 else 1)
+        return written >= (COMMIT_AFTER if self.allowance() > 0 else 1)
 
     def _sending(self) -> None:
-        """Writes that one topic keeps refusing must not stop all work, so they count only at
-        first."""
-        outbound = self._outbound
-        if (now := time.monotonic()) >= self._lately + _INTERVAL:
-            self._ended_long_ago, self._ended_lately = self._ended_lately, outbound.attempts_ended
-            self._lately = now
-        self._written_when_sent = outbound.attempts_written
-        self._being_covered = max(outbound.attempts_written, self._ended_long_ago)
+        self._written_when_sent = self._outbound.attempts_written
 
     def _confirmed(self, named: list[Job]) -> None:
         super()._confirmed(named)
-        self._covered = self._being_covered
+        self._covered = max(self._covered, self._written_when_sent)
 
 
 class TopicCommitter(Committer[SourcePartition]):

@@ -21,6 +21,7 @@ from kafka_retry.worker.engine.queues import Queues
 _DEATHS_TO_LOOK = 2
 _TRIALS_TO_CONVICT = 2
 _SURVIVAL = 30.0  # deaths are forgotten once all that was queued within this time has ended
+_CLEARING = 5.0  # a handler is watched no more once it has ended all that was queued within this
 _NAMED_A_QUEUE = 16
 # How long all other tasks wait for one on trial. Its own handler's wait four times as long for
 # each death.
@@ -44,7 +45,7 @@ class PoisonDetector:
         self._named: dict[Job, TaskQueue] = {}
         self._on_trial: Job | None = None
         self._convicted: set[object] = set()  # whose copies a marker will soon stop
-        self._survives_at = self._check_at = self._tried_at = 0.0
+        self._survives_at = self._clears_at = self._check_at = self._tried_at = 0.0
         self._has_survived = False
         self._watched: set[str] = set()  # the handlers whose tasks must be named before they start
 
@@ -55,7 +56,8 @@ class PoisonDetector:
         self._deaths[partition] = int(deaths)
         self._suspects[partition] = {offset: Suspicion(*counts) for offset, *counts in entries}
         if int(deaths) or suspects:
-            self._survives_at = self._check_at = now + _SURVIVAL
+            self._survives_at = now + _SURVIVAL
+            self._clears_at = self._check_at = now + _CLEARING
             self._has_survived = False
         if int(deaths) >= _DEATHS_TO_LOOK or suspects:
             if not self.is_looking:
@@ -100,7 +102,7 @@ class PoisonDetector:
         """Name the next jobs to start, or stop looking."""
         if self._survives_at and now >= self._check_at:
             self._check_at = now + 1
-            self._check_survival()
+            self._check_survival(now)
         if not self.is_looking:
             return
         self._named = {job: queue for job, queue in self._named.items() if _unfinished(job)}
@@ -171,24 +173,23 @@ class PoisonDetector:
     def _deaths_of(self, job: Job) -> int:
         return (self.suspects(job) or (1, 0))[0]
 
-    def _check_survival(self) -> None:
-        """A task that killed the last owner is among the first to be read, however slow it is.
-
-        Handlers that have finished all of those are cleared.
-        """
-        self._has_survived = True
-        jobs = (job for p in self._owned() for job in p.offsets.taken.values())
-        left = [job for job in jobs if 0 < job.queued_at <= self._survives_at or self.suspects(job)]
-        handlers = {
-            job: queue.handler.name for queue in self._queues.active for job in queue.jobs()
-        }
-        if not left:
+    def _check_survival(self, now: float) -> None:
+        """A task that killed the last owner is among the first to be read, however slow it is."""
+        self._has_survived = now >= self._survives_at
+        if self._has_survived and not self._left_from(self._survives_at):
             self._deaths.clear()
             self._convicted.clear()
             self._named, self.awaiting, self._on_trial, self._survives_at = {}, [], None, 0.0
             self._watch(set())
-        elif self.is_looking and all(job in handlers for job in left):
-            self._watch({handlers[job] for job in left})
+        elif self.is_looking and not self._waiting_suspects()[1]:
+            names = {job: each.handler.name for each in self._queues.active for job in each.jobs()}
+            left = self._left_from(self._clears_at)
+            if all(job in names for job in left):  # or one is on its way into a queue, or out
+                self._watch({names[job] for job in left})
+
+    def _left_from(self, time: float) -> list[Job]:
+        jobs = (job for p in self._owned() for job in p.offsets.taken.values())
+        return [job for job in jobs if 0 < job.queued_at <= time or self.suspects(job)]
 
     def _try(self, job: Job, queue: TaskQueue, now: float) -> None:
         if queue.put_first(job):

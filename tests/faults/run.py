@@ -60,7 +60,7 @@ def run(
                 system.add_hung_tasks(3000)
             told = f"{system.told_count():>9,} tasks"
             print(f"{time.strftime('%X')} {number:4} {fault.__name__:24} {told}", flush=True)
-            system.inflict(fault)
+            system.inflict(fault, is_last=number == len(faults))
             system.check_alive()
         while system.told_count() < tasks or system.seen.records < records:
             system.check_alive()

@@ -20,6 +20,7 @@ APP = "tests.faults.app:app"
 _DRAIN = 3
 _LEASE = 10  # of the write-ahead handler
 _CALM = 4.0
+_CALM_AFTER_A_CRASH = 32.0  # or workers would take the next for a poison task's, and slow down
 
 
 class System:
@@ -129,12 +130,15 @@ class System:
         """Taken off the list, to be ended or put back."""
         return self.workers.pop(self.random.randrange(len(self.workers)))
 
-    def inflict(self, fault):
+    def inflict(self, fault, is_last=False):
         """And wait until it excuses nothing more, and then for some calm."""
         self.fault_name, self.fault_began = fault.__name__, time.time()
         self.seen.faults.append(self.fault_name)
+        strikes = sum(map(len, self.seen.strikes.values()))
         fault(self)
-        time.sleep(max(self._calm_at - time.time(), 0) + _CALM)
+        has_struck = sum(map(len, self.seen.strikes.values())) > strikes
+        calm = _CALM_AFTER_A_CRASH if has_struck and not is_last else _CALM
+        time.sleep(max(self._calm_at - time.time(), 0) + calm)
 
     def may_delay(self, recovery, lingers=True, **scope):
         """From the fault's start. Unless it `lingers`, retries made from now on have no excuse."""

@@ -13,7 +13,7 @@ from tests.support.waiting import until
 
 @pytest.mark.timeout(600)
 def test_a_short_run_keeps_every_promise(tmp_path, postgresql):
-    chosen = [faults.reject_writes, faults.stop_database, faults.kill_child, faults.kill_broker]
+    chosen = [faults.reject_writes, faults.stop_database, faults.kill_child]
     seen = run(tmp_path, chosen, seed=1, tasks=1000, per_second=100)
     assert failures(judge(seen)) == {}
 

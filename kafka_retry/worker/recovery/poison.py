@@ -4,6 +4,9 @@ Each commit says what the next owner should believe if this process dies now. Af
 in a row, a worker names each task in a commit before starting it. Those named at the next death
 are suspects, and are tried one at a time: each runs to its end before the next starts. One that is
 on trial at two more deaths is guilty.
+
+Deaths are forgotten for each handler apart, or one with a hung task would keep them in mind, and
+slow all the others, for good.
 """
 
 import re
@@ -12,6 +15,7 @@ from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from kafka_retry.core.bookmarks import handler_id
 from kafka_retry.observe.logs import log
 from kafka_retry.worker.engine.job import Job
 from kafka_retry.worker.engine.partition import Partition
@@ -26,8 +30,13 @@ _NAMED_A_QUEUE = 16
 # How long all other tasks wait for one on trial. Its own handler's wait four times as long for
 # each death.
 _ALONE = 1.0
-_MAX_NOTE = 800
-_NOTE = re.compile(r"[0-9]{1,9}(,[0-9]{1,19}:[0-9]{1,9}:[0-9]{1,9})*")
+_MAX_NOTE = 680
+_MOST_IN_QUESTION = 10
+# Deaths in a row, and suspects. Then, if some of those deaths concern only some handlers: how many
+# concern all, and those handlers' ids.
+_NOTE = re.compile(
+    r"([0-9]{1,9})((?:,[0-9]{1,19}:[0-9]{1,9}:[0-9]{1,9})*)(?:;([0-9]{1,9})((?:,[0-9]{1,10})*))?"
+)
 
 
 class Suspicion(NamedTuple):
@@ -46,23 +55,28 @@ class PoisonDetector:
         self._on_trial: Job | None = None
         self._convicted: set[object] = set()  # whose copies a marker will soon stop
         self._survives_at = self._clears_at = self._check_at = self._tried_at = 0.0
-        self._has_survived = False
+        self._recent: WeakKeyDictionary[Partition, int] = WeakKeyDictionary()  # concerning all
+        self._in_question: set[int] = set()  # the handlers that the others concern
         self._watched: set[str] = set()  # the handlers whose tasks must be named before they start
 
     def inherit(self, partition: Partition, note: str, now: float) -> None:
         """Take in what a partition's last commit says."""
-        deaths, *suspects = note.split(",") if _NOTE.fullmatch(note) else ["0"]
-        entries = (map(int, suspect.split(":")) for suspect in suspects)
-        self._deaths[partition] = int(deaths)
+        found = _NOTE.fullmatch(note)
+        deaths, suspects, recent, ids = found.groups("") if found else ("0", "", "", "")
+        entries = (map(int, suspect.split(":")) for suspect in suspects.split(",")[1:])
+        self._deaths[partition], self._recent[partition] = int(deaths), int(recent or deaths)
         self._suspects[partition] = {offset: Suspicion(*counts) for offset, *counts in entries}
+        self._in_question.update(map(int, ids.split(",")[1:]))
         if int(deaths) or suspects:
             self._survives_at = now + _SURVIVAL
             self._clears_at = self._check_at = now + _CLEARING
-            self._has_survived = False
         if int(deaths) >= _DEATHS_TO_LOOK or suspects:
-            if not self.is_looking:
+            names = {handler.name for handler in self._queues.handlers()}
+            if recent and int(recent) < _DEATHS_TO_LOOK:
+                names = {name for name in names if _id(name) in self._in_question}
+            if names and not self.is_looking:
                 log.warning("workers keep dying, so tasks start a few at a time to find the cause")
-            self._watch({handler.name for handler in self._queues.handlers()})
+            self._watch(self._watched | names)
 
     def last_suspect(self, partition: Partition) -> int:
         return max(self._suspects.get(partition, ()), default=-1)
@@ -84,9 +98,6 @@ class PoisonDetector:
     def note(self, partition: Partition, leaving: bool) -> str:
         """For a partition's next commit. Unless we are leaving, it counts our own death."""
         known = self._suspects.get(partition, {})
-        if leaving and self._has_survived:  # or a hung task would keep old deaths in mind for good
-            self._deaths.pop(partition, None)
-            known = {offset: suspicion for offset, suspicion in known.items() if suspicion.trials}
         suspects = {offset: s for offset, s in known.items() if partition.offsets.is_open(offset)}
         self._suspects[partition] = dict(suspects)
         for job in () if leaving else self._named:
@@ -95,8 +106,14 @@ class PoisonDetector:
                 suspects[job.offset] = Suspicion(deaths + 1, trials + (job is self._on_trial))
         worst_first = sorted(suspects.items(), key=lambda entry: entry[1][::-1], reverse=True)
         entries = "".join(f",{offset}:{s.deaths}:{s.trials}" for offset, s in worst_first)
-        note = f"{self._deaths.get(partition, 0) + (not leaving)}{entries}"
-        return note if len(note) <= _MAX_NOTE else note[:_MAX_NOTE].rpartition(",")[0]
+        deaths, recent = (
+            each.get(partition, 0) + (not leaving) for each in (self._deaths, self._recent)
+        )
+        note = f"{deaths}{entries}"
+        note = note if len(note) <= _MAX_NOTE else note[:_MAX_NOTE].rpartition(",")[0]
+        if recent < deaths and len(self._in_question) <= _MOST_IN_QUESTION:
+            note += f";{recent}{''.join(f',{id}' for id in sorted(self._in_question))}"
+        return note
 
     def step(self, now: float) -> None:
         """Name the next jobs to start, or stop looking."""
@@ -175,21 +192,25 @@ class PoisonDetector:
 
     def _check_survival(self, now: float) -> None:
         """A task that killed the last owner is among the first to be read, however slow it is."""
-        self._has_survived = now >= self._survives_at
-        if self._has_survived and not self._left_from(self._survives_at):
-            self._deaths.clear()
-            self._convicted.clear()
-            self._named, self.awaiting, self._on_trial, self._survives_at = {}, [], None, 0.0
-            self._watch(set())
-        elif self.is_looking and not self._waiting_suspects()[1]:
-            names = {job: each.handler.name for each in self._queues.active for job in each.jobs()}
+        if now >= self._survives_at and (left := self._left_from(self._survives_at)) is not None:
+            self._recent.clear()
+            self._in_question = set(map(_id, left))
+            if not left:
+                self._deaths.clear()
+                self._convicted.clear()
+                self._named, self.awaiting, self._on_trial, self._survives_at = {}, [], None, 0.0
+                self._watch(set())
+        if self.is_looking and not self._waiting_suspects()[1]:
             left = self._left_from(self._clears_at)
-            if all(job in names for job in left):  # or one is on its way into a queue, or out
-                self._watch({names[job] for job in left})
+            self._watch(self._watched if left is None else left)
 
-    def _left_from(self, time: float) -> list[Job]:
+    def _left_from(self, time: float) -> set[str] | None:
+        """The handlers with a suspect, or a job that was queued by then. None while such a job is
+        on its way into a queue, or out."""
         jobs = (job for p in self._owned() for job in p.offsets.taken.values())
-        return [job for job in jobs if 0 < job.queued_at <= time or self.suspects(job)]
+        left = [job for job in jobs if 0 < job.queued_at <= time or self.suspects(job)]
+        names = {job: queue.handler.name for queue in self._queues.active for job in queue.jobs()}
+        return {names[job] for job in left} if all(job in names for job in left) else None
 
     def _try(self, job: Job, queue: TaskQueue, now: float) -> None:
         if queue.put_first(job):
@@ -208,3 +229,7 @@ class PoisonDetector:
 
 def _unfinished(job: Job) -> bool:
     return job.partition.offsets.taken.get(job.offset) is job and not job.unacknowledged
+
+
+def _id(name: str) -> int:
+    return handler_id(name.encode())

@@ -5,12 +5,12 @@ import sys
 from collections import defaultdict
 from statistics import median
 
-from benchmarks import backlogs, topics, wide, workloads
+from benchmarks import backlogs, crashes, topics, wide, workloads
 from kafka_retry.embedded import EmbeddedKafka
 
 KNOWN = {
     workload.__name__: workload
-    for part in (workloads, backlogs, wide, topics)
+    for part in (workloads, backlogs, wide, topics, crashes)
     for workload in part.WORKLOADS
 }
 

@@ -114,9 +114,10 @@ def slow_io(kafka):
         yield f"{Ours.name}, async", {"calls/s": measure.throughput(ours, processes=1)}
 
 
-def _lateness(kafka, kinds, per_second, seconds, delay):
+def _lateness(kafka, kinds, per_second, seconds, delay, **settings):
     for kind in kinds:
-        with kind(kafka, Load(per_second * seconds, failures=1, delay=delay)) as contender:
+        load = Load(per_second * seconds, failures=1, delay=delay)
+        with kind(kafka, load, **settings) as contender:
             measure.warm_up(contender)
             yield kind.name, measure.lateness(contender, per_second, wait=bool(delay))
 
@@ -126,7 +127,9 @@ def lateness_200(kafka):
 
 
 def lateness_5000(kafka):
-    return _lateness(kafka, [Ours], 5000, 10, delay=2)
+    for partitions in 6, 2:
+        for _, figures in _lateness(kafka, [Ours], 5000, 10, delay=2, partitions=partitions):
+            yield f"{partitions} partitions", figures
 
 
 def lateness_200_random(kafka):

@@ -185,7 +185,7 @@ def stop_database(system):
     system.database.stop()
     _last(system, 8)
     system.database.start()
-    _database_is_back(system)
+    system.may_delay(0, handlers={"unique"})
 
 
 def fill_database_disk(system):
@@ -196,12 +196,7 @@ def fill_database_disk(system):
         _last(system, 5)
     system.database.stop()
     system.database.start()
-    _database_is_back(system)
-
-
-def _database_is_back(system):
-    """A task that could not ask for its key is held for about as long as it is overdue."""
-    system.may_delay(time.time() - system.fault_began, handlers={"unique"})
+    system.may_delay(0, handlers={"unique"})
 
 
 @contextmanager
@@ -210,13 +205,13 @@ def _rejecting(system, topic):
     yield
     system.live.alter(topic, "max.message.bytes", 1_048_588)
     system.may_repeat(_REPEATS)  # a batch that is refused in part goes to the outbox whole
+    system.may_delay(1)
+    system.may_delay(_RESERVED, lingers=False, of_callers=True)
 
 
 def reject_writes(system):
     with _rejecting(system, system.random.choice(system.live.topics.tiers[:2])):
         _last(system, 5)
-    system.may_delay(1)
-    system.may_delay(_RESERVED, lingers=False, of_callers=True)
 
 
 def fill_outbox_disk(system):
@@ -255,7 +250,7 @@ def pause_and_limit(system):
     _last(system, 4)
     system.live.cli("resume", "plain")
     system.live.cli("config", "unset", "--handler", "async", "rate")
-    system.may_delay(time.time() - system.fault_began, handlers={"plain", "async"})
+    system.may_delay(0, handlers={"plain", "async"})
 
 
 FAULTS = [

@@ -19,6 +19,8 @@ from tests.support.waiting import until
 APP = "tests.faults.app:app"
 _DRAIN = 3
 _LEASE = 10  # of the write-ahead handler
+_CATCH_UP, _HOLD = 0.5, 1.5  # times as long as work stood still
+_HELD = {"lanes", "unique"}
 _CALM = 4.0
 _CALM_AFTER_A_CRASH = 32.0  # or workers would take the next for a poison task's, and slow down
 
@@ -141,11 +143,20 @@ class System:
         time.sleep(max(self._calm_at - time.time(), 0) + calm)
 
     def may_delay(self, recovery, lingers=True, **scope):
-        """From the fault's start. Unless it `lingers`, retries made from now on have no excuse."""
-        until = (now := time.time()) + recovery
-        ended = until if lingers else now
-        self.seen.delays.append(Delay(self.fault_name, self.fault_began, ended, until, **scope))
-        self._calm_at = max(self._calm_at, ended)
+        """From the fault's start. Unless it `lingers`, retries made from now on have no excuse.
+
+        The backlog of one that does takes time to run, and more for tasks that are held meanwhile.
+        """
+        name, began, now = self.fault_name, self.fault_began, time.time()
+        until = now + recovery
+        if not lingers:
+            self.seen.delays.append(Delay(name, began, now, until, **scope))
+            return
+        caught_up, held_until = (until + share * (until - began) for share in (_CATCH_UP, _HOLD))
+        self.seen.delays.append(Delay(name, began, caught_up, caught_up, **scope))
+        scope["handlers"] = _HELD & scope.get("handlers", _HELD)
+        self.seen.delays.append(Delay(name, began, caught_up, held_until, **scope))
+        self._calm_at = max(self._calm_at, caught_up)
 
     def may_repeat(self, most, partitions=None, lingers=0):
         ended = time.time() + lingers

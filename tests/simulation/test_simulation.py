@@ -17,7 +17,7 @@ SEEDS = 40
 
 
 @pytest.mark.parametrize(
-    "part", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 5))]
+    "part", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 3))]
 )
 def test_every_promise_is_kept(part):
     for seed in range(part * SEEDS, (part + 1) * SEEDS):

@@ -321,7 +321,7 @@ for item in range(1, 20):
 def test_a_worker_that_stalls_past_its_poll_interval_rejoins_and_takes_over(live):
     live.given |= {"partitions": 1, "tiers": "1s"}
     short = QUICK_TAKEOVER | {"consumer__max_poll_interval_ms": 6000}
-    workers = [live.worker(**short) for _ in range(5)]  # for four partitions
+    workers = [live.worker(**short) for _ in range(4)]  # for three partitions
 
     def idle():
         return [w for w in workers if w.log.rstrip().endswith("working on 0 partitions")]

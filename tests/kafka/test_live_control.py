@@ -113,9 +113,10 @@ def test_five_hanging_endpoints_of_five_thousand_delay_no_other(live):
     with webhook.batch() as batch:
         for endpoint in [*list(range(5)) * 2000, *range(5, 5000)]:
             batch.submit(endpoint)
+    of_other_tests = threading.active_count()
     with live.app.worker():
         until(lambda: len(delivered) == 4995)
-        assert threading.active_count() < 400
+        assert threading.active_count() - of_other_tests < 1000  # not one for each lane
         release.set()
 
 

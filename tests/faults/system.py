@@ -75,7 +75,7 @@ class System:
 
     def stop_worker(self, worker):
         """Its hung attempts outlast the drain, and its partitions wait for that."""
-        began, partitions = time.time(), self._lately_run_by(worker)
+        partitions, began = self._watch_partitions(worker), time.time()
         self.workers.remove(worker)
         worker.stop()
         until = began + _DRAIN
@@ -236,9 +236,11 @@ class System:
         path = os.pathsep.join(map(str, filter(None, [self.release, ROOT])))
         return {"CLOCK_ERROR": str(clock_error), "PYTHONPATH": path}
 
-    def _lately_run_by(self, worker):
-        pids = {process.pid for process in _family(worker)}
-        runs = self.live.ledger.since(time.time() - _CALM)
+    def _watch_partitions(self, worker):
+        """From now on, since a rebalance may just have changed them. None if it runs nothing."""
+        pids, since = {process.pid for process in _family(worker)}, time.time()
+        time.sleep(_CALM / 2)
+        runs = self.live.ledger.since(since)
         return {run.partition for run in runs if run.pid in pids} or None
 
     def _produce(self):

@@ -74,7 +74,7 @@ class PoisonDetector:
             names = {handler.name for handler in self._queues.handlers()}
             if recent and int(recent) < _DEATHS_TO_LOOK:
                 names = {name for name in names if _id(name) in self._in_question}
-            if names and not self.is_looking:
+            elif not self.is_looking:
                 log.warning("workers keep dying, so tasks start a few at a time to find the cause")
             self._watch(self._watched | names)
 

@@ -1,5 +1,5 @@
 # Built from the Dockerfile, usually with your handlers added.
-image: kafka-retry:0.1.0
+image: kafka-retry:0.2.0
 imagePullSecrets: []
 serviceAccountName: "" # an existing one, for cloud identities such as MSK's
 

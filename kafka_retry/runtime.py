@@ -12,6 +12,7 @@ from kafka_retry.handlers.handler import Handler
 from kafka_retry.settings import Settings
 
 if TYPE_CHECKING:
+    from kafka_retry.worker.kafka.member import Seat
     from kafka_retry.worker.loop import Worker
 
 
@@ -43,7 +44,9 @@ class Runtime:
             if name is not None and name not in self.handlers:
                 raise ConfigError(f"a listener or hook names no handler: {name!r}")
 
-    def workers(self, once: bool = False) -> Callable[[asyncio.AbstractEventLoop | None], "Worker"]:
+    def workers(
+        self, once: bool = False, seat: "Seat | None" = None
+    ) -> Callable[[asyncio.AbstractEventLoop | None], "Worker"]:
         """A maker of workers, which all have the settings as they are now."""
         from kafka_retry.worker.loop import Worker  # which callers need not load
         from kafka_retry.worker.sources import check_database
@@ -56,4 +59,4 @@ class Runtime:
         self.check()
         _ = settings.keyring.ids  # which fetches them, or says why not
         check_database(settings, self.handlers.values())
-        return partial(Worker, settings, self.handlers, once)
+        return partial(Worker, settings, self.handlers, once, seat=seat)

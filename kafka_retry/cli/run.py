@@ -59,11 +59,12 @@ def worker(
     }
     app = configured_app(path, given)
     declare_targets(app)
-    runner = runtime_of(app).workers(once)(None)
+    seat = None
     if child:
-        seat, is_first, is_replacement, descriptor = child
-        runner.seat = Seat(seat, is_replacement)
+        name, is_first, is_replacement, descriptor = child
+        seat = Seat(name, is_replacement)
         sink &= is_first
+    runner = runtime_of(app).workers(once, seat)(None)
     collect_garbage_rarely()
     sys.setswitchinterval(0.0005)  # or CPU-bound handlers would starve the loop of the GIL
     stop_on_signal(runner.stop, app.settings.drain + sink * _SINK_CATCH_UP)

@@ -114,13 +114,12 @@ def marked_as_ours(settings: Settings) -> Settings:
     """For a group that other programs may join, and whose members must be told apart."""
     if not (theirs := (settings.kafka | settings.consumer).get("client.id")):
         return settings
-    marked = settings.consumer | {"client.id": f"{theirs}+{_client_id()}"}
-    return settings.model_copy(update={"consumer": marked})
+    return for_consumers(settings, {"client.id": f"{theirs}+{_client_id()}"})
 
 
-def as_static_member(settings: Settings, name: str) -> Settings:
-    named = settings.consumer | {"group.instance.id": name}
-    return settings.model_copy(update={"consumer": named})
+def for_consumers(settings: Settings, properties: dict[str, str]) -> Settings:
+    """Unlike tuning, these override the user's own."""
+    return settings.model_copy(update={"consumer": settings.consumer | properties})
 
 
 def session_timeout(settings: Settings) -> float:

@@ -160,9 +160,8 @@ class KafkaCluster:
         self._publisher.close()
 
     def _make_for_replays(self) -> None:
-        settings = self.settings
-        plans = [each for each in topics.plan(settings) if each.name == settings.topics.replay]
-        if topics.create_missing(self.admin, settings, plans=plans):
+        plan = topics.plan_of(self.settings, self.settings.topics.replay)
+        if topics.create_missing(self.admin, self.settings, plans=[plan]):
             self.announce_topics()
 
     def _no_such_namespace(self) -> str:

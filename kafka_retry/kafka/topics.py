@@ -76,6 +76,10 @@ def plan(settings: Settings) -> list[TopicPlan]:
     ]
 
 
+def plan_of(settings: Settings, name: str) -> TopicPlan:
+    return next(topic for topic in plan(settings) if topic.name == name)
+
+
 def in_use(settings: Settings, *used: str) -> list[TopicPlan]:
     """What every namespace needs, and those of the other topics that are named."""
     unused = set(settings.topics.made_when_used).difference(used)

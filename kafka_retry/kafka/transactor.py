@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Protocol
 
 from confluent_kafka import KafkaError, KafkaException
@@ -29,7 +30,7 @@ class Transactor(Protocol):
 
 class KafkaTransactor:
     def __init__(self, settings: Settings, make_replay_topic: Callable[[], None]) -> None:
-        self._to_make = {settings.topics.replay: make_replay_topic}
+        self._replay_topic, self._make_it = settings.topics.replay, cache(make_replay_topic)
         tuning = {
             "transactional.id": settings.group("replay"),
             "transaction.timeout.ms": round(_TIMEOUT * 1000),
@@ -41,8 +42,8 @@ class KafkaTransactor:
 
     def commit(self, writes: Sequence[Write]) -> None:
         with _explained():
-            for topic in self._to_make.keys() & {write.topic for write in writes}:
-                self._to_make.pop(topic)()
+            if any(write.topic == self._replay_topic for write in writes):
+                self._make_it()
             self._producer.begin_transaction()
             try:
                 for write in writes:

@@ -25,7 +25,8 @@ _ONLY_AT = "origin.offset"
 
 
 def prepare(settings: Settings) -> None:
-    like_control = replace(topics.plan(settings)[-1], name=memory_topic(settings))
+    control = topics.plan_of(settings, settings.topics.control)
+    like_control = replace(control, name=memory_topic(settings))
     with clients.admin(settings) as admin:
         topics.create_missing(admin, settings, plans=[like_control])
 

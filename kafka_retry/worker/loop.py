@@ -56,6 +56,7 @@ class Worker:
         handlers: Mapping[str, Handler],
         once: bool = False,
         loop: asyncio.AbstractEventLoop | None = None,
+        seat: Seat | None = None,
     ) -> None:
         """`async` handlers run on `loop`, or else on one of its own."""
         self.settings, self._handlers, self._once = settings, handlers, once
@@ -68,7 +69,7 @@ class Worker:
         self._consuming: Consuming | None = None
         self._threads = Threads(self._done, self._sender)
         self._coroutines = Coroutines(self._done, self._sender, loop)
-        self.seat: Seat | None = None
+        self._seat = seat
         self._has_new_topics = False
         self._stop_by = inf
         self._sweep_at = self._polled_at = self._stirred_at = 0.0
@@ -153,7 +154,7 @@ class Worker:
             settings.namespace, engine, self._maintenance.trimmer.on_stored
         )
         self._consumer = TierConsumer(
-            settings, engine, self._pump, self._committer, spare_after, is_new_group, self.seat
+            settings, engine, self._pump, self._committer, spare_after, is_new_group, self._seat
         )
         stack.callback(self._consumer.leave)
         if sources:
@@ -164,7 +165,7 @@ class Worker:
                 self._pump,
                 self._done.ring,
                 spare_after,
-                self.seat,
+                self._seat,
                 stack,
             )
 

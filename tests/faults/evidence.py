@@ -8,7 +8,7 @@ from tests.faults.work import DELAYS, PARTITIONS
 
 def partitions_of(run):
     """The numbers of those that its task came through. Release 0.1.0 does not say."""
-    if run.partition < 0 and run.number > 1:
+    if run.strayed or (run.partition < 0 and run.number > 1):
         return set(range(PARTITIONS))
     of_lease = [crc32(run.task_id.encode()) % PARTITIONS] * (run.handler in ("ahead", "late"))
     return {run.partition, *of_lease}
@@ -27,9 +27,13 @@ class Delay:
     of_callers: bool = False  # only those that a caller wrote
 
     def covers(self, previous, run, callers):
+        """The owner of the previous run's partition is the one that writes the retry."""
+        passed = partitions_of(run) | {previous.partition}
+        if previous.partition < 0 and previous.pid not in callers:  # a worker of release 0.1.0
+            passed = set(range(PARTITIONS))
         return (
             previous.real_at <= self.ended
-            and (self.partitions is None or self.partitions & partitions_of(run))
+            and (self.partitions is None or self.partitions & passed)
             and (self.handlers is None or run.handler in self.handlers)
             and (previous.pid in callers or not self.of_callers)
         )
@@ -63,9 +67,7 @@ class Evidence:
     record_notes: list = field(default_factory=list)
     strikes: dict = field(default_factory=dict)  # pid: when it was killed, stopped or frozen
     thaws: dict = field(default_factory=dict)
-    memory: list = field(
-        default_factory=list
-    )  # of a worker in MiB, or None if it could not be read
+    memory: list = field(default_factory=list)  # of a worker in MiB; None if it could not be read
     hung_tasks: int = 0
     tier_writes: int = 0
 

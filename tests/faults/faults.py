@@ -37,7 +37,6 @@ def _last(system, longest):
 
 def kill_worker(system):
     """It is replaced once the others have taken over, so only its own partitions may wait."""
-    system.keep_workers(2)
     worker = system.some_worker()
     partitions = system.strike(worker.pid)
     worker.kill()
@@ -125,10 +124,11 @@ def rolling_restart(system):
 
 
 def rescale(system):
-    wanted = system.random.choice([n for n in (1, 2, 3) if n != len(system.workers)])
-    while len(system.workers) > wanted:
+    """Never more than three, so that a worker has the same partition numbers in every tier."""
+    system.keep_workers(3)
+    while len(system.workers) > 1:
         system.stop_worker(system.random.choice(system.workers))
-    system.keep_workers(wanted)
+    system.keep_workers(2)
 
 
 def rotate_key(system):

@@ -20,6 +20,7 @@ class Run(NamedTuple):
     task_id: str
     handler: str
     partition: int  # of the record that it ran from; -1 in a caller
+    strayed: bool  # from another partition, as a caller's record does when it is first moved
 
 
 def set_clock_from_environment():
@@ -37,8 +38,9 @@ def note_run(item):
     """Called by a handler as it starts. One write, so it survives SIGKILL whole or not at all."""
     attempt = current_attempt()
     times = f"{time.time()} {time.time_ns() / 1e9}"
-    partition = attempt._job.partition.number if hasattr(attempt, "_job") else -1
-    what = f"{attempt.task_id} {attempt.handler} {partition}"
+    job = getattr(attempt, "_job", None)
+    strayed = bool(job) and "first_appended_at" in job.headers and job.event["actor"] == "caller"
+    what = f"{attempt.task_id} {attempt.handler} {job.partition.number if job else -1} {strayed:d}"
     os.write(_file(), f"{item} {attempt.number} {times} {os.getpid()} {what}\n".encode())
     return attempt.number
 
@@ -60,9 +62,11 @@ class Ledger:
         text = text[: text.rfind(b"\n") + 1]
         self._read += len(text)
         for line in text.decode().splitlines():
-            item, number, at, real_at, pid, task_id, handler, partition = line.split()
+            item, number, at, real_at, pid, task_id, handler, partition, strayed = line.split()
             when, names = (float(at), float(real_at)), (intern(task_id), intern(handler))
-            run = Run(int(item), int(number), *when, int(pid), *names, int(partition))
+            run = Run(
+                int(item), int(number), *when, int(pid), *names, int(partition), strayed == "1"
+            )
             self._runs[run.item].append(run)
             self._in_order.append(run)
         return self._runs

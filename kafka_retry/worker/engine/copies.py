@@ -1,9 +1,10 @@
 """Ends the second copy of a task that a crash has made, or it would repeat every later attempt.
 
 Both copies follow from one record, and so are written to one partition. Its owner remembers which
-attempts it has lately carried on.
+attempts it has lately queued and carried on.
 """
 
+from operator import itemgetter
 from typing import NamedTuple
 
 from kafka_retry.core.event import Event
@@ -13,6 +14,7 @@ from kafka_retry.worker.engine.partition import Partition
 _MOST_TASKS = 25_000  # in each half of the memory
 _TOGETHER = 0.04  # what follows from records of one such moment shares a key, and so a request
 _RECENT = 16  # attempts of a task
+_retry_of = itemgetter("task_id", "attempt", "generation", "created_at", "arguments")
 
 
 class _Carried(NamedTuple):
@@ -27,6 +29,26 @@ class Copies:
     def __init__(self) -> None:
         self._newer: dict[str, _Carried] = {}
         self._older: dict[str, _Carried] = {}
+        self._queued_from: dict[str, int] = {}  # task id: the offset of its record
+
+    def note_queued(self, job: Job) -> None:
+        if job.event["attempt"]:
+            if len(self._queued_from) >= _MOST_TASKS:
+                self._queued_from.clear()
+            self._queued_from[job.event["task_id"]] = job.offset
+
+    def is_queued(self, job: Job) -> bool:
+        """Whether an unsettled record before it in its partition is queued for the same retry.
+
+        Only a later record gives way, so no two owners can each drop one for the other.
+        """
+        task = job.event
+        offset = self._queued_from.get(task["task_id"], job.offset)
+        first = job.partition.offsets.taken.get(offset) if offset < job.offset else None
+        # One that is being written elsewhere may be where this very record came from.
+        if not (first and first.queued_at) or first.unacknowledged:
+            return False
+        return bool(_retry_of(first.event) == _retry_of(task))
 
     def remember(self, job: Job, event: Event) -> None:
         """`event` follows from the job's attempt, and is about to be written."""
@@ -57,7 +79,7 @@ class Copies:
         return job if job and job.unacknowledged else None
 
     def forget(self) -> None:
-        self._newer, self._older = {}, {}
+        self._newer, self._older, self._queued_from = {}, {}, {}
 
     def _ahead_of(self, task: Event) -> _Carried | None:
         known = self._newer.get(id := task["task_id"]) or self._older.get(id)

@@ -159,6 +159,8 @@ class Router:
             self._enter(self._queues.find(handler, ""), job, not self._poison.must_stay(job), now)
         elif self._outbound.copies.is_repeat(task):
             self._outbound.end_copy(job)
+        elif self._outbound.copies.is_queued(job):
+            self._outbound.settle(job)
         elif self._poison.is_looking and self._poison.is_guilty(job):
             self._outcomes.bury_poison(job, now)
         else:
@@ -271,6 +273,7 @@ class Router:
             # A crash can repeat a move between tiers, so a record that has moved may exist twice.
             moved = headers.FIRST_APPENDED_AT in job.headers
             job.may_have_run = moved or job.appended_at <= job.partition.doubt_until
+        self._outbound.copies.note_queued(job)
         queue = self._queues.find(handler, task["lane"])
         must_stay = is_marked or (self._poison.must_stay(job) and not queue.paused)
         self._enter(queue, job, task["due_at"] <= now and not must_stay, now)

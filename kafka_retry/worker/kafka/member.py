@@ -71,7 +71,8 @@ class Member(ABC, Generic[P]):
         self._topics: list[str] = []
         self._has_seat, self._rejoin_at = False, inf
         if seat and not self._is_newer_protocol:  # which refuses a name whose session has not ended
-            settings, self._has_seat = clients.as_static_member(settings, seat.name), True
+            settings = clients.for_consumers(settings, {"group.instance.id": seat.name})
+            self._has_seat = True
             self._rejoin_at = time.monotonic() + _REJOIN_AFTER if seat.is_inherited else inf
         self._consumer = clients.consumer(settings, "workers", tuning)
 

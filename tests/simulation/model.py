@@ -73,6 +73,8 @@ class Model:
         self.may_repeat = False  # a worker has crashed, or given up work that was under way
         self.crashes = self.deaths = 0  # the second are those by poison
         self.outages = self.bugs = 0
+        self.stalls = 0  # of workers, by an outage or a freeze
+        self.kafka_outages = []  # each a start and an end
         self.calm_at = inf
 
     def check(self, rows, attempts):
@@ -89,10 +91,18 @@ class Model:
 
     def poison_struck(self, workers, pauses):
         """Another crash can hide one of its deaths, each worker may find its own copy, and a
-        bug or a pause that holds the task makes the search start again."""
+        bug, pause or stall that holds the task back makes the search start again."""
         self.deaths += 1
-        most = MOST_DEATHS * (workers + self.bugs + pauses) + self.crashes - self.deaths
+        most = (
+            MOST_DEATHS * (workers + self.bugs + pauses + self.stalls) + self.crashes - self.deaths
+        )
         require(self.deaths <= most, "poison is found", self.deaths)
+
+    def heard_by(self, time):
+        """When every worker knows of an order that Kafka got at this time."""
+        for start, end in self.kafka_outages:
+            time = max(time, end) if start <= time + HEARD_WITHIN else time
+        return time + HEARD_WITHIN
 
     def _check_end(self, task, status, reason, at, rows):
         options = task.handler.options
@@ -129,9 +139,9 @@ class Model:
         hurried = task.was_ordered("run now", "replay", "repair")
         for run in (run for run in task.runs if not run.direct):
             for cancel in self._surely_cancelled(task):
-                require(run.start <= cancel.in_kafka_at + HEARD_WITHIN, "cancel stays", task)
+                require(run.start <= self.heard_by(cancel.in_kafka_at), "cancel stays", task)
             for handler, since, until in self.pauses:
-                is_paused = handler is task.handler and since + HEARD_WITHIN < run.start < until
+                is_paused = handler is task.handler and self.heard_by(since) < run.start < until
                 require(not is_paused, "pause holds", task)
             require(
                 hurried or run.start >= self._due(task, run.number) - 0.002, "never early", task

@@ -15,7 +15,7 @@ from kafka_retry.operate import config, dead_letters, tasks
 from kafka_retry.wire.ids import derived_id
 from kafka_retry.wire.records import Write
 from tests.simulation.handlers import act_out
-from tests.simulation.model import DELAYS, HEARD_WITHIN, RETRY_AFTER, require
+from tests.simulation.model import DELAYS, RETRY_AFTER, require
 
 TOPIC, NAME, OLD_NAME, GROUP = "orders", "apply", "old-apply", "theirs"
 KEYS = b"a", b"b", b"c", b"\xff", None
@@ -46,6 +46,7 @@ class Record:
     runs: list = field(default_factory=list)
     dropped_at: float = inf  # from when somebody may have cancelled or discarded it
     cancelled_at: float = inf  # surely, as a task
+    key_cancelled_at: float = inf
     is_unreadable: bool = False
 
     @property
@@ -148,7 +149,7 @@ class Topic:
             if record.key == key:
                 record.dropped_at = min(record.dropped_at, before)
         for record in known:
-            record.cancelled_at = min(record.cancelled_at, self.clock.now)
+            record.key_cancelled_at = min(record.key_cancelled_at, self.clock.now)
 
     def replay_records(self):
         for task_id, record in self._dead().items():
@@ -203,9 +204,13 @@ class Topic:
             not {"waiting", "dead"} & {*statuses} or world.model.may_repeat, "on record", record
         )
         for run in record.runs if not world.has_frozen else ():
-            require(run.start <= record.cancelled_at + HEARD_WITHIN, "cancel stays", self, record)
+            # A cancel by key covers the tasks made by then, and a crash makes this one anew.
+            by_key = inf if world.model.may_repeat else record.key_cancelled_at
+            heard_by = world.model.heard_by
+            is_in_time = run.start <= heard_by(min(record.cancelled_at, by_key))
+            require(is_in_time, "cancel stays", self, record)
             for since, until in self.pauses:
-                require(not since + HEARD_WITHIN < run.start < until, "pause holds", self, record)
+                require(not heard_by(since) < run.start < until, "pause holds", self, record)
         for one, next_one in zip(record.runs, record.runs[1:], strict=False):
             is_in_time = one.end - one.start < self.timeout
             if is_in_time and not (world.model.may_repeat or self.hurried):

@@ -195,6 +195,7 @@ class Group:
     def freeze(self, worker, seconds):
         """If that outlasts its session it wakes as a zombie, and soon learns of it."""
         self.world.model.may_repeat = self.world.has_frozen = True
+        self.world.model.stalls += 1
         worker.freeze(seconds)
         if seconds < SESSION:
             return

@@ -252,7 +252,10 @@ class World:
 
     def _take_down(self, *parts):
         self.model.outages += "callers" in parts
-        for change, pause in (1, self.random.uniform(1, 25)), (-1, 0):
+        self.model.stalls += parts != ("callers",)
+        seconds, now = self.random.uniform(1, 25), self.scheduler.now
+        self.model.kafka_outages += [(now, now + seconds)] * ("kafka" in parts)
+        for change, pause in (1, seconds), (-1, 0):
             for part in parts:
                 self._down[part] += change
             self._publisher_of_callers.down = self._down["callers"] > 0

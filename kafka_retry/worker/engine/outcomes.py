@@ -154,7 +154,9 @@ class Outcomes:
             self.bury(job, reason, now)
             return
         self._log.warning("holding task %s: %s", job.event["task_id"], reason)
-        if headers.HELD_SINCE not in job.headers and not junk_in(job.event):
+        if not (is_junk := junk_in(job.event)):
+            job.key = None  # which would bring it back to this worker every time
+        if headers.HELD_SINCE not in job.headers and not is_junk:
             note = hold_note(job.event, reason, now)
             self._outbound.announce(history_write(note, self._settings))
         if now >= self._announce_at:  # so that `status` knows to look for such tasks

@@ -9,10 +9,12 @@ from itertools import groupby
 from math import inf
 from typing import Any
 
+from kafka_retry.core.control import CANCEL_TASK
 from kafka_retry.core.event import Event
 from kafka_retry.core.offsets import Commit, Name
 from kafka_retry.core.order import key_id, source_id
 from kafka_retry.handlers.consuming import TopicHandler
+from kafka_retry.handlers.records import record_id
 from kafka_retry.settings import Settings
 from kafka_retry.wire.records import Record
 from kafka_retry.worker.engine.blocking import Blocker, Blocking
@@ -245,12 +247,23 @@ class Source(Reading[SourcePartition]):
             self.start(job, now)
 
     def _queue(self, jobs: list[RecordJob], now: float) -> None:
-        poison = self.turns.poison
+        poison, control = self.turns.poison, self.turns.control
         for job in list(filter(poison.is_guilty, jobs)) if poison.is_looking else ():
             jobs.remove(job)
             job.started_at = job.queued_at = now
             self.ended(job, Poison(), now)
+        for job in list(filter(self._was_cancelled, jobs)) if control.has_markers else ():
+            jobs.remove(job)
+            job.started_at = job.queued_at = now
+            self.ended(job, None, now)  # so it is a task again, and meets its marker
         self.queues.put_records(self.queue, jobs, now)
+
+    def _was_cancelled(self, job: RecordJob) -> bool:
+        """As a task, before a crash made its record be read again."""
+        cancelled = self.turns.control.all(CANCEL_TASK)
+        if not cancelled or job.offset >= job.partition.doubt_below:
+            return False
+        return (record_id(self.handler.name, job.kafka_record),) in cancelled
 
     def _block(self, job: RecordJob, now: float) -> Blocker:
         job.blocking = blocker = Blocker(job, now)

@@ -135,6 +135,8 @@ class _Taking:
         elif copy and answer.verdict is Verdict.UNKNOWN and copy.event["kind"] != DISCARDED:
             leave_order(copy)  # its place went with another database
             turns.admit(queue, copy, now)
+        elif copy and turns.control.canceller(copy.event):  # while it waited for the lease
+            turns.outcomes.close_marked(copy, now)
         elif copy:
             turns.outbound.settle(copy)
 

@@ -18,7 +18,7 @@ from kafka_retry.core.control import (
     Entry,
     Key,
 )
-from kafka_retry.core.event import Event
+from kafka_retry.core.event import RUNNING, Event
 from kafka_retry.core.holders import Row
 from kafka_retry.core.holds import UNFIT_GRACE
 from kafka_retry.core.order import source_id
@@ -102,6 +102,8 @@ def prune(
         meant = {blind(key): key for _, key in control.cancelled_keys()}
 
         def cancelled(name: str, key: str, row: Row) -> bool:
+            if row.state == RUNNING and now < row.until:  # or another would start beside it
+                return False
             return is_cancelled(control, name, meant.get(key, key), row.task_id, row.created_at)
 
         keys.tidy(database, settings.namespace, now - _KEYS_KEPT, cancelled)

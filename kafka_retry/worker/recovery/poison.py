@@ -201,8 +201,11 @@ class PoisonDetector:
                 self._named, self.awaiting, self._on_trial, self._survives_at = {}, [], None, 0.0
                 self._watch(set())
         if self.is_looking and not self._waiting_suspects()[1]:
+            # A key's first record cannot be queued until its dead holder's lease has run out.
+            ordered = {handler.name for handler in self._queues.handlers() if handler.is_ordered}
+            unseen = ordered & self._watched if now < self._survives_at else set()
             left = self._left_from(self._clears_at)
-            self._watch(self._watched if left is None else left)
+            self._watch(self._watched if left is None else left | unseen)
 
     def _left_from(self, time: float) -> set[str] | None:
         """The handlers with a suspect, or a job that was queued by then. None while such a job is

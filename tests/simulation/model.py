@@ -89,12 +89,12 @@ class Model:
                 self._check_once(task, attempts.get(task.id, set()))
         self._check_unique(told)
 
-    def poison_struck(self, workers, pauses):
-        """Another crash can hide one of its deaths, each worker may find its own copy, and a
+    def poison_struck(self, copies, pauses):
+        """Another crash can hide one of its deaths, each copy must be found, and a
         bug, pause or stall that holds the task back makes the search start again."""
         self.deaths += 1
         most = (
-            MOST_DEATHS * (workers + self.bugs + pauses + self.stalls) + self.crashes - self.deaths
+            MOST_DEATHS * (copies + self.bugs + pauses + self.stalls) + self.crashes - self.deaths
         )
         require(self.deaths <= most, "poison is found", self.deaths)
 

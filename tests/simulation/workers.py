@@ -7,11 +7,13 @@ from random import Random
 
 from kafka_retry.db import blinding, keys, order
 from kafka_retry.testing.driver import MemoryDriver
+from kafka_retry.wire.codec import decode
 from kafka_retry.worker.declarations import declarations
 from kafka_retry.worker.engine.engine import Engine
 from kafka_retry.worker.execute.attempt import attempt
 from kafka_retry.worker.maintenance.prune import close_cancelled, prune
 from kafka_retry.worker.sources import describe_sources
+from tests.simulation.model import DELAYS
 from tests.simulation.topic import TOPIC
 
 SESSION = 6.0
@@ -58,7 +60,12 @@ class Worker:
         self.world.group.crash(self)
         world = self.world
         pauses = len(world.model.pauses) + len(world.topic.pauses if world.topic else ())
-        self.clock.spawn(world.model.poison_struck, world.workers, pauses)
+        # Where its lease runs out before it strikes, other workers start its next attempts.
+        outlives_lease = world.workers > 1 and any(
+            task.is_poison and task.plan[0][0] > task.handler.window for task in world.model.tasks
+        )
+        copies = world.workers * (len(DELAYS) + 1 if outlives_lease else 1)
+        self.clock.spawn(world.model.poison_struck, copies, pauses)
 
     def _serve(self):
         engine, driver, is_idle = self.engine, self.driver, False
@@ -107,6 +114,9 @@ class Worker:
 
     def _send(self):
         for write, job in self.engine.outbound.take():
+            if write.topic == self.world.settings.topics.dlt and write.value:
+                event = decode(write.value)  # its key goes on, even if a crash loses this write
+                self.world.deaths[event["task_id"]].append(event["at"])
             if write.topic not in self._in_flight:
                 self._in_flight[write.topic] = deque()
                 self.clock.spawn(self._deliver, write.topic, host=self)

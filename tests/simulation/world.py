@@ -62,10 +62,6 @@ class Cluster(MemoryCluster):
 
     def append(self, writes):
         super().append(writes := list(writes))
-        for write in writes:
-            if write.topic == self.settings.topics.dlt and write.value:
-                event = decode(write.value)
-                self._world.deaths[event["task_id"]].append(event["at"])
         if any(write.topic != self.settings.topics.history for write in writes):
             for worker in self._world.group.members:
                 worker.stir()
@@ -252,6 +248,7 @@ class World:
 
     def _take_down(self, *parts):
         self.model.outages += "callers" in parts
+        self._when_relayed += [lambda now: None] * ("callers" in parts)  # so the relay will look
         self.model.stalls += parts != ("callers",)
         seconds, now = self.random.uniform(1, 25), self.scheduler.now
         self.model.kafka_outages += [(now, now + seconds)] * ("kafka" in parts)

@@ -249,7 +249,7 @@ class Engine:
         if not (first := queue.first(1) or list(islice(queue.awaiting_key, 1))):
             return
         if first[0].deadline < now:  # or it would use up a start that a rate or breaker allows
-            for job in self.queues.withdraw(queue, lambda job: job.deadline < now):
+            for job in self.queues.withdraw(queue, partial(self._is_too_late, now)):
                 self.outcomes.not_attempted(queue.handler, job, PastDeadline(), now)
         if self.queues.must_hold_all(queue):
             for job in self.queues.withdraw(queue, lambda job: job not in queue.awaiting_key):
@@ -275,6 +275,10 @@ class Engine:
             return first.queued_at <= now - LONGEST_QUEUE
         last_moved = max(first.queued_at, queue.last_start, queue.opens_at)
         return last_moved < now - queue.handler.in_force.policy.timeout
+
+    def _is_too_late(self, now: float, job: Job) -> bool:
+        """One that is marked only awaits the key table's word on whether it is cancelled."""
+        return job.deadline < now and not self.control.is_marked(job.event)
 
     def _is_surplus(self, kept: set[Job], job: Job) -> bool:
         return job not in kept and not self.poison.must_stay(job)

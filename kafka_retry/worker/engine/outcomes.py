@@ -154,9 +154,7 @@ class Outcomes:
             self.bury(job, reason, now)
             return
         self._log.warning("holding task %s: %s", job.event["task_id"], reason)
-        if not (is_junk := junk_in(job.event)):
-            job.key = None  # which would bring it back to this worker every time
-        if headers.HELD_SINCE not in job.headers and not is_junk:
+        if headers.HELD_SINCE not in job.headers and not junk_in(job.event):
             note = hold_note(job.event, reason, now)
             self._outbound.announce(history_write(note, self._settings))
         if now >= self._announce_at:  # so that `status` knows to look for such tasks
@@ -194,6 +192,8 @@ class Outcomes:
         self, handler: Handler | None, job: Job, cause: str, wake_at: float, now: float
     ) -> None:
         (handler.metrics if handler else self._unknown).count_hold(cause)
+        if cause == UNFIT and not junk_in(job.event):
+            job.key = None  # which would bring it back to this worker every time
         job.wake_at = min(wake_at, job.deadline + 0.001) if job.deadline > now else wake_at
         job.headers[headers.WAKE_AT] = write_time(job.wake_at)
         self._keys.release(job, job.wake_at)

@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 from kafka_retry.core.bookmarks import handler_id
 from kafka_retry.observe.logs import log
 from kafka_retry.worker.engine.job import Job
-from kafka_retry.worker.engine.partition import Partition
+from kafka_retry.worker.engine.partition import Ownership, Partition
 from kafka_retry.worker.engine.queue import TaskQueue
 from kafka_retry.worker.engine.queues import Queues
 
@@ -122,7 +122,13 @@ class PoisonDetector:
             self._check_survival(now)
         if not self.is_looking:
             return
-        self._named = {job: queue for job, queue in self._named.items() if _unfinished(job)}
+        self._named = {
+            job: queue
+            for job, queue in self._named.items()
+            # A record whose partition has gone is never settled here.
+            if _unfinished(job)
+            and (job in queue.running or job.partition.ownership is not Ownership.GONE)
+        }
         self.awaiting = [job for job in self.awaiting if job in self._named]
         if self._on_trial not in self._named:
             self._on_trial = None

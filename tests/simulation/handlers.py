@@ -85,7 +85,7 @@ class Handler:
         if result == "poison":
             run.result = result
             clock.sleep(seconds)
-            worker.die_of_poison()
+            worker.die_of_poison(seconds)
             clock.sleep(inf)
         if clock.now < self.down_until:
             seconds, result = 0.01, "fail"

@@ -10,6 +10,7 @@ RETRY_AFTER = 7.0
 HEARD_WITHIN = 1.5  # by when every worker knows of an order that Kafka has
 ON_TIME = 100.0  # a held task comes back within a minute
 MOST_DEATHS = 5
+FORGOTTEN_AFTER = 30.0
 
 
 class Violation(AssertionError):
@@ -73,7 +74,7 @@ class Model:
         self.may_repeat = False  # a worker has crashed, or given up work that was under way
         self.crashes = self.deaths = 0  # the second are those by poison
         self.outages = self.bugs = 0
-        self.stalls = 0  # of workers, by an outage or a freeze
+        self._in_a_row, self._struck_at = 0, 0.0
         self.kafka_outages = []  # each a start and an end
         self.calm_at = inf
 
@@ -89,14 +90,14 @@ class Model:
                 self._check_once(task, attempts.get(task.id, set()))
         self._check_unique(told)
 
-    def poison_struck(self, copies, pauses):
-        """Another crash can hide one of its deaths, each copy must be found, and a
-        bug, pause or stall that holds the task back makes the search start again."""
+    def poison_struck(self, copies, pauses, began, now):
+        """Another crash can hide one of its deaths, each copy must be found, and a bug or a
+        pause that holds the task makes the search start again. So does a long wait for its run."""
         self.deaths += 1
-        most = (
-            MOST_DEATHS * (copies + self.bugs + pauses + self.stalls) + self.crashes - self.deaths
-        )
-        require(self.deaths <= most, "poison is found", self.deaths)
+        self._in_a_row = 1 if began > self._struck_at + FORGOTTEN_AFTER else self._in_a_row + 1
+        self._struck_at = now
+        most = MOST_DEATHS * (copies + self.bugs + pauses) + self.crashes - self.deaths
+        require(self._in_a_row <= most, "poison is found", self._in_a_row)
 
     def heard_by(self, time):
         """When every worker knows of an order that Kafka got at this time."""

@@ -99,7 +99,7 @@ class Topic:
         record.runs.append(run := Run(attempt.number, worker, clock.now))
         clock.sleep(seconds)
         if result == "poison":
-            worker.die_of_poison()
+            worker.die_of_poison(seconds)
             clock.sleep(inf)
         run.end, run.result = clock.now, result
         return act_out(result, self.options)

@@ -56,16 +56,16 @@ class Worker:
     def stir(self):
         self.clock.wake(self._loop, self.random.uniform(0.001, 0.05))
 
-    def die_of_poison(self):
+    def die_of_poison(self, after):
         self.world.group.crash(self)
-        world = self.world
+        world, now = self.world, self.clock.now
         pauses = len(world.model.pauses) + len(world.topic.pauses if world.topic else ())
         # Where its lease runs out before it strikes, other workers start its next attempts.
         outlives_lease = world.workers > 1 and any(
             task.is_poison and task.plan[0][0] > task.handler.window for task in world.model.tasks
         )
         copies = world.workers * (len(DELAYS) + 1 if outlives_lease else 1)
-        self.clock.spawn(world.model.poison_struck, copies, pauses)
+        self.clock.spawn(world.model.poison_struck, copies, pauses, now - after, now)
 
     def _serve(self):
         engine, driver, is_idle = self.engine, self.driver, False
@@ -205,7 +205,6 @@ class Group:
     def freeze(self, worker, seconds):
         """If that outlasts its session it wakes as a zombie, and soon learns of it."""
         self.world.model.may_repeat = self.world.has_frozen = True
-        self.world.model.stalls += 1
         worker.freeze(seconds)
         if seconds < SESSION:
             return

@@ -249,7 +249,6 @@ class World:
     def _take_down(self, *parts):
         self.model.outages += "callers" in parts
         self._when_relayed += [lambda now: None] * ("callers" in parts)  # so the relay will look
-        self.model.stalls += parts != ("callers",)
         seconds, now = self.random.uniform(1, 25), self.scheduler.now
         self.model.kafka_outages += [(now, now + seconds)] * ("kafka" in parts)
         for change, pause in (1, seconds), (-1, 0):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import datetime
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, overload
 
 from kafka_retry.calling.decorator import decorate
 from kafka_retry.calling.handover import hand_over
@@ -33,24 +33,18 @@ from kafka_retry.settings import SettingArguments, Settings, load_settings
 if TYPE_CHECKING:
     from kafka_retry.worker.background import BackgroundWorker
 
-P = ParamSpec("P")
-R = TypeVar("R")
-Consumes = TypeVar("Consumes", bound=Callable[..., object])
-Hears = TypeVar("Hears", bound=Callable[[Report], object])
-Surrounds = TypeVar("Surrounds", bound=Callable[[Attempt], object])
-
 
 class _Raising(Protocol):
-    def __call__(self, function: Callable[P, R], /) -> Retrying[P, R]: ...
+    def __call__[**P, R](self, function: Callable[P, R], /) -> Retrying[P, R]: ...
 
 
 class _Suppressing(Protocol):
     @overload
-    def __call__(
+    def __call__[**P, R](
         self, function: Callable[P, Coroutine[Any, Any, R]], /
     ) -> Retrying[P, Coroutine[Any, Any, R | None]]: ...
     @overload
-    def __call__(self, function: Callable[P, R], /) -> Retrying[P, R | None]: ...
+    def __call__[**P, R](self, function: Callable[P, R], /) -> Retrying[P, R | None]: ...
 
 
 class RetryApp:
@@ -96,16 +90,16 @@ class RetryApp:
 
         return register
 
-    def consume(
+    def consume[F: Callable[..., object]](
         self, name: str, *, topic: Topics, **options: Unpack[ConsumeOptions]
-    ) -> Callable[[Consumes], Consumes]:
+    ) -> Callable[[F], F]:
         """Register a function that workers call with each record of a topic, or of several.
 
         A record that it fails on is retried, while other keys go on. The function is not changed.
         """
         check_name(name)
 
-        def register(function: Consumes) -> Consumes:
+        def register(function: F) -> F:
             plain = function.__func__ if isinstance(function, staticmethod) else function
             self._runtime.register(
                 TopicHandler(name, plain, topic, options, self.settings, self._extensions)
@@ -129,27 +123,29 @@ class RetryApp:
         )
         self._extensions.providers[kind] = provider
 
-    def register_type(
+    def register_type[R](
         self, kind: type[R], *, encode: Callable[[R], Any], decode: Callable[[Any], R]
     ) -> None:
         """Store a type as the JSON value that `encode` gives. Declare its handlers afterwards."""
         self._extensions.codecs[kind] = Codec(encode, decode)
 
-    def listen(
+    def listen[F: Callable[[Report], object]](
         self, happening: Happening, *, handler: str | None = None
-    ) -> Callable[[Hears], Hears]:
+    ) -> Callable[[F], F]:
         """Call the decorated function with a `Report`, for one handler's tasks or for all."""
 
-        def register(function: Hears) -> Hears:
+        def register(function: F) -> F:
             self._extensions.listeners.append(Listener(happening, function, handler))
             return function
 
         return register
 
-    def around(self, *, handler: str | None = None) -> Callable[[Surrounds], Surrounds]:
+    def around[F: Callable[[Attempt], object]](
+        self, *, handler: str | None = None
+    ) -> Callable[[F], F]:
         """Enter the decorated context manager, given the `Attempt`, around each one in a worker."""
 
-        def register(context: Surrounds) -> Surrounds:
+        def register(context: F) -> F:
             self._extensions.hooks.append(Hook(as_context(context), handler))
             return context
 
@@ -235,7 +231,7 @@ class RetryApp:
         """Run the tasks that are due now, and return the number of attempts made."""
         return self._runtime.workers(once=True)(None).run()
 
-    def worker(self) -> "BackgroundWorker":
+    def worker(self) -> BackgroundWorker:
         """A worker for the background of this process: use it in `with` or `async with`."""
         from kafka_retry.worker.background import BackgroundWorker
 

@@ -5,8 +5,7 @@ from contextlib import suppress
 
 
 class Bell:
-    """Cheaper than `threading.Event`. And unlike `SimpleQueue.get`, which on Python 3.11 blocks
-    for good if it wakes empty-handed after its deadline, its wait always ends."""
+    """Cheaper than `threading.Event`."""
 
     __slots__ = ("_silent",)
 

@@ -11,9 +11,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class _Process:
@@ -35,7 +33,7 @@ def _this_process() -> _Process:
     return _processes.get(pid := os.getpid()) or _processes.setdefault(pid, _Process())
 
 
-class PerProcess(Generic[T]):
+class PerProcess[T]:
     """A value that each process makes for itself on first use, and closes when it exits."""
 
     def __init__(self, make: Callable[[], T], close: Callable[[T], None] | None = None) -> None:

@@ -21,6 +21,7 @@ from kafka_retry.observe.logs import log
 KeyTexts = str | Sequence[str]
 KeySource = KeyTexts | Callable[[], KeyTexts]
 
+_FROM_URL_SAFE = str.maketrans("-_", "+/")
 _ID_SIZE, _NONCE_SIZE, _KEY_SIZE = 4, 12, 32
 _FETCH_INTERVAL = 60.0
 
@@ -129,7 +130,7 @@ def _parse(texts: KeyTexts) -> _Keys:
     for number, part in enumerate(parts, 1):
         if not re.fullmatch(r"[A-Za-z0-9+/_-]{43}=?", part):
             raise _BadKey(f"key {number} is not 32 bytes in base64; use `kafka-retry keys new`")
-        key = base64.urlsafe_b64decode(f"{part}=")
+        key = base64.b64decode(part.rstrip("=").translate(_FROM_URL_SAFE), padded=False)
         keys[sha256(key).digest()[:_ID_SIZE]] = key
     first_id, first = next(iter(keys.items()))
     return _Keys(

@@ -45,8 +45,8 @@ class Runtime:
                 raise ConfigError(f"a listener or hook names no handler: {name!r}")
 
     def workers(
-        self, once: bool = False, seat: "Seat | None" = None
-    ) -> Callable[[asyncio.AbstractEventLoop | None], "Worker"]:
+        self, once: bool = False, seat: Seat | None = None
+    ) -> Callable[[asyncio.AbstractEventLoop | None], Worker]:
         """A maker of workers, which all have the settings as they are now."""
         from kafka_retry.worker.loop import Worker  # which callers need not load
         from kafka_retry.worker.sources import check_database

@@ -8,9 +8,13 @@
   <parent>
     <groupId>org.springframework.boot</groupId>
     <artifactId>spring-boot-starter-parent</artifactId>
-    <version>4.2.0</version>
+    <version>4.2.1</version>
     <relativePath/>
   </parent>
+
+  <properties>
+    <java.version>25</java.version>
+  </properties>
 
   <dependencies>
     <dependency>

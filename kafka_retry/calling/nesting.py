@@ -72,7 +72,7 @@ class Frame(Run):
         while isinstance(frame, Frame):
             frame.has_met_a_secret, frame = True, frame._outer
 
-    def outermost(self) -> "Frame":
+    def outermost(self) -> Frame:
         return self._outer.outermost() if isinstance(self._outer, Frame) else self
 
     def open_span(self, parent: dict[str, str] | None = None) -> None:

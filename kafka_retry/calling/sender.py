@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from kafka_retry.calling.fallback import Fallback, outbox_rows
 from kafka_retry.calling.live import LiveSettings
@@ -26,8 +26,6 @@ from kafka_retry.wire.codec import encode
 from kafka_retry.wire.entries import put_cancel
 from kafka_retry.wire.headers import DUE_AT, write_time
 from kafka_retry.wire.records import Write, history_write, key_note, writes_for
-
-T = TypeVar("T")
 
 # The broker counts milliseconds, so what must be told apart by its clock is this far apart.
 _TICK = 0.003
@@ -158,7 +156,7 @@ class Sender:
         NOT_SCHEDULED.labels(self.settings.namespace, handler).inc(len(task_ids) or 1)
         return NotScheduled(f"{handler} is not scheduled: {why}", task_ids)
 
-    def _ask_kafka(self, request: Callable[[], T], may_detour: bool) -> T | None:
+    def _ask_kafka[T](self, request: Callable[[], T], may_detour: bool) -> T | None:
         """None if Kafka is down and the outbox can stand in."""
         fallback = self.fallback if may_detour else None
         if fallback and fallback.kafka_is_down(self.publisher):
@@ -210,7 +208,7 @@ def why_not_stored(error: Exception) -> str:
     return f"storing it raised {type(error).__name__}"  # whose text may quote a secret
 
 
-async def off_loop(store: Callable[..., T], *args: object) -> T:
+async def off_loop[T](store: Callable[..., T], *args: object) -> T:
     """Run `store(*args, began)` on a thread. It finishes even if the caller is cancelled."""
     began = time.monotonic()
     try:

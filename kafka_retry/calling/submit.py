@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
+from typing import Any, Concatenate, Protocol, Self
 from uuid import UUID
 
 from kafka_retry.calling.sender import Sender, off_loop
@@ -16,11 +16,6 @@ from kafka_retry.handlers.arguments import Unstorable
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.handlers.signature import TO_BE_PROVIDED, Args, Kwargs
 from kafka_retry.wire.ids import new_id, task_id_for
-
-P = ParamSpec("P")
-Q = ParamSpec("Q")
-R = TypeVar("R")
-R_co = TypeVar("R_co", covariant=True)
 
 Id = str | int | UUID
 
@@ -91,18 +86,18 @@ class Schedule:
             await outbox.add_async(self.within, sender.rows(tasks))
 
 
-class Submitter(Generic[P, R_co]):
+class Submitter[**P, R]:
     def __init__(
         self,
         sender: Sender,
         handler: Handler,
-        call: Callable[[Args, Kwargs, str | None], R_co],
+        call: Callable[[Args, Kwargs, str | None], R],
         schedule: Schedule | None = None,
     ) -> None:
         self._sender, self._handler, self._call = sender, handler, call
         self._schedule = schedule or Schedule()
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run it here and now, under the chosen id. A method gets `self` from its provider."""
         if self._schedule != Schedule(id=self._schedule.id):
             raise ValueError("a direct call takes only `id`; the other options are for submit")
@@ -121,7 +116,7 @@ class Submitter(Generic[P, R_co]):
         await self._schedule.store_async(self._sender, [task])
         return task["task_id"]
 
-    def batch(self) -> "Batch[P]":
+    def batch(self) -> Batch[P]:
         """A context for many submits. All are acknowledged when it ends without an error."""
         if self._schedule.id:
             raise ValueError("an id names one task, so a batch cannot have one")
@@ -135,7 +130,7 @@ class Submitter(Generic[P, R_co]):
         rule: str | None = None,
         within: object = None,
         id: Id | None = None,
-    ) -> "Submitter[P, R_co]":
+    ) -> Submitter[P, R]:
         """The same handler, with a first due time, a rule, a transaction or an id for its task."""
         mine, given = self._schedule, Schedule.of(self._sender, delay, at, rule, within, id)
         when = mine if delay is None and at is None else given
@@ -168,7 +163,7 @@ class Submitter(Generic[P, R_co]):
         return (TO_BE_PROVIDED, *args) if self._handler.signature.is_method else args
 
 
-class Batch(Generic[P]):
+class Batch[**P]:
     """For one thread or coroutine. `NotScheduled.task_ids` lists what is unconfirmed."""
 
     def __init__(
@@ -240,15 +235,15 @@ class Batch(Generic[P]):
             raise
 
 
-class Retrying(Protocol[P, R_co]):
+class Retrying[**P, R](Protocol):
     """A decorated function, for type checkers."""
 
     __name__: str
 
-    def __get__(
-        self: "Retrying[Concatenate[Any, Q], R]", instance: object, owner: type | None = None, /
-    ) -> "Retrying[Q, R]": ...
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+    def __get__[**Q, S](
+        self: Retrying[Concatenate[Any, Q], S], instance: object, owner: type | None = None, /
+    ) -> Retrying[Q, S]: ...
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> str: ...
     async def asubmit(self, /, *args: P.args, **kwargs: P.kwargs) -> str: ...
     def batch(self) -> Batch[P]: ...
@@ -260,4 +255,4 @@ class Retrying(Protocol[P, R_co]):
         rule: str | None = None,
         within: object = None,
         id: Id | None = None,
-    ) -> Submitter[P, R_co]: ...
+    ) -> Submitter[P, R]: ...

@@ -1,4 +1,4 @@
-"""The `kafka-retry` command. Each command imports what it needs, so that `--help` is quick."""
+"""The `kafka-retry` command. Commands import lazily what they need, so that `--help` is quick."""
 
 import sys
 

@@ -4,17 +4,16 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import typer
+lazy from rich import progress as bars
+lazy from rich.console import Console
 
 from kafka_retry.cli.options import DryRun, Json, Yes
 from kafka_retry.core.errors import ConfigError
-
-if TYPE_CHECKING:
-    from kafka_retry.core.filters import Filter
-    from kafka_retry.kafka.dead_letters import DeadLetter
-    from kafka_retry.operate.tasks import Found
+lazy from kafka_retry.core.filters import Filter
+lazy from kafka_retry.kafka.dead_letters import DeadLetter
+lazy from kafka_retry.operate.tasks import Found
 
 
 @dataclass
@@ -27,16 +26,13 @@ class Bulk:
         self,
         verb: str,
         done: str,
-        wanted: "Filter",
-        find: Callable[["Filter"], Iterable["DeadLetter | Found"]],
-        steps: Callable[["Filter"], Iterable[int]],
+        wanted: Filter,
+        find: Callable[[Filter], Iterable[DeadLetter | Found]],
+        steps: Callable[[Filter], Iterable[int]],
         ask: bool,
         on_dead_letters: bool = True,
     ) -> int:
         """Returns how many were done, or with --dry-run would be."""
-        from rich import progress as bars
-        from rich.console import Console
-
         total, as_of = None, time.time()
         if self.dry_run:
             self._report(f"would {verb}", total := sum(1 for _ in find(wanted)))

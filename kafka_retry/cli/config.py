@@ -6,6 +6,8 @@ import typer
 
 from kafka_retry.cli.options import Commands, Json, Target
 from kafka_retry.core.errors import ConfigError
+lazy from kafka_retry.cli import output
+lazy from kafka_retry.operate import config
 
 cli = Commands("Change how handlers retry, with no restart.")
 
@@ -23,8 +25,6 @@ def set_(
     as_json: Json = False,
 ) -> None:
     """Set rule, attempts, timeout, concurrency, rate, retries (local|kafka) or enabled (on|off)."""
-    from kafka_retry.operate import config
-
     if bare := [value for value in values if "=" not in value]:
         raise ConfigError(f"write SETTING=VALUE, as in rate=200/s, not {bare[0]!r:.60}")
     pairs = dict(value.split("=", 1) for value in values)
@@ -40,17 +40,12 @@ def unset(
     as_json: Json = False,
 ) -> None:
     """Go back to what the code says."""
-    from kafka_retry.operate import config
-
     _say(config.unset(target.settings(), handler, names, lane=_lane(lane)), as_json)
 
 
 @cli.add
 def show(target: Target, handler: Scope = None, as_json: Json = False) -> None:
     """Show the live settings and pauses that are in force."""
-    from kafka_retry.cli import output
-    from kafka_retry.operate import config
-
     rows = config.overrides(control := config.current(target.settings()))
     if handler:
         rows = [row for row in rows if row["handler"] in (None, *control.names(handler))]
@@ -61,9 +56,6 @@ def show(target: Target, handler: Scope = None, as_json: Json = False) -> None:
 @cli.add
 def log(target: Target, as_json: Json = False) -> None:
     """Show who changed what, and when."""
-    from kafka_retry.cli import output
-    from kafka_retry.operate import config
-
     rows = config.changes(config.current(target.settings()))
     output.print_records(
         rows, ("at", "by", "handler", "what"), as_json, "" if rows else "No changes."
@@ -72,15 +64,11 @@ def log(target: Target, as_json: Json = False) -> None:
 
 def pause(target: Target, handler: Name, lane: Lane = None, as_json: Json = False) -> None:
     """Start no more of a handler's tasks. They wait, and spend no attempts."""
-    from kafka_retry.operate import config
-
     _say(config.pause(target.settings(), handler, _lane(lane)), as_json)
 
 
 def resume(target: Target, handler: Name, lane: Lane = None, as_json: Json = False) -> None:
     """End a pause. Its tasks come back within a minute."""
-    from kafka_retry.operate import config
-
     _say(config.resume(target.settings(), handler, _lane(lane)), as_json)
 
 
@@ -91,8 +79,6 @@ def _lane(lane: str | None) -> str:
 
 
 def _say(change: str, as_json: bool) -> None:
-    from kafka_retry.cli import output
-
     if as_json:
         output.print_json([{"changed": change}])
     else:

@@ -8,17 +8,22 @@ from heapq import nlargest
 from itertools import islice
 from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from kafka_retry.cli.bulk import Bulk
 from kafka_retry.cli.options import Commands, Json, Target, Which, task_id_from
 from kafka_retry.core.errors import ConfigError, Unavailable
-
-if TYPE_CHECKING:
-    from kafka_retry.core.filters import Filter
-    from kafka_retry.settings import Settings
+lazy from kafka_retry.cli import output
+lazy from kafka_retry.core.filters import Filter
+lazy from kafka_retry.core.jsontext import dumps
+lazy from kafka_retry.core.overrides import parse_override
+lazy from kafka_retry.operate import config, dead_letters, fit, foreign
+lazy from kafka_retry.operate.dead_letters import as_record, summarise
+lazy from kafka_retry.operate.dead_letters import dead_letters as read_dead_letters
+lazy from kafka_retry.operate.repair import Repairs
+lazy from kafka_retry.settings import Settings
 
 cli = Commands("Look at, replay and discard dead letters.")
 
@@ -31,10 +36,7 @@ _LOOKED_AT = 10_000  # before a replay, for those that could not run
 @cli.add
 def summary(target: Target, which: Which, topic: Topic = None, as_json: Json = False) -> None:
     """Count dead letters by handler and error, whatever the ids and numbers in its message."""
-    from kafka_retry.cli import output
-    from kafka_retry.operate.dead_letters import dead_letters, summarise
-
-    groups = summarise(output.counting(dead_letters(target.settings(), which.filter(), topic)))
+    groups = summarise(output.counting(read_dead_letters(target.settings(), which.filter(), topic)))
     records = [
         asdict(group)
         | {n: datetime.fromtimestamp(getattr(group, n), UTC) for n in ("first", "last")}
@@ -49,10 +51,7 @@ def summary(target: Target, which: Which, topic: Topic = None, as_json: Json = F
 @cli.add
 def list_(target: Target, which: Which, topic: Topic = None, as_json: Json = False) -> None:
     """List dead letters: the newest hundred as a table, or all with --json."""
-    from kafka_retry.cli import output
-    from kafka_retry.operate.dead_letters import as_record, dead_letters
-
-    letters = dead_letters(target.settings(), which.filter(), topic)
+    letters = read_dead_letters(target.settings(), which.filter(), topic)
     if as_json:
         output.print_json(as_record(letter.event) for letter in letters)
         return
@@ -79,20 +78,15 @@ def show(
     as_json: Json = False,
 ) -> None:
     """Show a dead letter in full: the first that matches, unless --limit says more."""
-    from kafka_retry.cli import output
-    from kafka_retry.core.jsontext import dumps
-    from kafka_retry.operate.dead_letters import as_record, dead_letters
-    from kafka_retry.operate.dead_letters import reveal as revealed
-
     settings = target.settings()
     wanted = replace(
         which, task_id=[one] if one else which.task_id, limit=which.limit or 1
     ).filter()
-    if not (events := [dead.event for dead in dead_letters(settings, wanted, topic)]):
+    if not (events := [dead.event for dead in read_dead_letters(settings, wanted, topic)]):
         raise Unavailable("no dead letter matches")
     for event in events:
         record = as_record(event, settings.history_headers)
-        record = revealed(settings, event) if reveal and not topic else record
+        record = dead_letters.reveal(settings, event) if reveal and not topic else record
         if as_json:
             output.print_json([record | {"traceback": event["traceback"] or None}])
         else:
@@ -112,10 +106,7 @@ def export(
     topic: Topic = None,
 ) -> None:
     """Write dead letters as JSON Lines, to edit and then replay with --from-file."""
-    from kafka_retry.cli import output
-    from kafka_retry.operate.dead_letters import as_record, dead_letters
-
-    letters = output.counting(dead_letters(target.settings(), which.filter(), topic))
+    letters = output.counting(read_dead_letters(target.settings(), which.filter(), topic))
     try:  # never over a file, which may hold an hour's edits
         stream = file.open("x", encoding="utf-8") if file else nullcontext(sys.stdout)
     except OSError as error:
@@ -135,10 +126,6 @@ def replay(
     to: Annotated[str | None, typer.Option(help="With --topic: instead of the original.")] = None,
 ) -> None:
     """Send dead letters to be run again. Each keeps its id and starts its rule afresh."""
-    from kafka_retry.core.overrides import parse_override
-    from kafka_retry.operate import dead_letters
-    from kafka_retry.operate.repair import Repairs
-
     settings, wanted = target.settings(), which.filter()
     pace = parse_override("rate", rate) if rate is not None else inf
     repairs = Repairs(from_file) if from_file else None
@@ -167,8 +154,6 @@ def replay(
 @cli.add
 def discard(target: Target, which: Which, bulk: Bulk, topic: Topic = None) -> None:
     """Take dead letters off the list for good. History keeps them."""
-    from kafka_retry.operate import dead_letters
-
     settings, wanted = target.settings(), which.filter()
     done = bulk.run(
         "discard",
@@ -181,21 +166,15 @@ def discard(target: Target, which: Which, bulk: Bulk, topic: Topic = None) -> No
     _check_all_found(wanted, done)
 
 
-def _warn_of_holds(settings: "Settings", wanted: "Filter") -> None:
-    from kafka_retry.cli import output
-    from kafka_retry.operate import config, dead_letters, fit
-
+def _warn_of_holds(settings: Settings, wanted: Filter) -> None:
     first = replace(wanted, limit=min(wanted.limit or _LOOKED_AT, _LOOKED_AT))
     groups = dead_letters.summarise(dead_letters.matching(settings, first))
     for text in islice(fit.would_be_held(config.current(settings), groups), 5):
         typer.echo(f"warning: {output.text(text)}", err=True)
 
 
-def _name_the_readers(settings: "Settings", wanted: "Filter", topic: str, to: str | None) -> None:
+def _name_the_readers(settings: Settings, wanted: Filter, topic: str, to: str | None) -> None:
     """A record that is written again reaches every group, not only the one that failed on it."""
-    from kafka_retry.cli import output
-    from kafka_retry.operate import dead_letters, foreign
-
     letters = dead_letters.matching(settings, wanted, topic)
     names = {to or letter.event["handler"] for letter in letters} - {""}
     for name, groups in foreign.readers_of(settings, names).items():
@@ -203,6 +182,6 @@ def _name_the_readers(settings: "Settings", wanted: "Filter", topic: str, to: st
         typer.echo(output.text(f"Every group that reads {name} gets them: {known}").plain, err=True)
 
 
-def _check_all_found(wanted: "Filter", done: int) -> None:
+def _check_all_found(wanted: Filter, done: int) -> None:
     if done < len(wanted.task_ids) and not wanted.limit:
         raise Unavailable(f"{len(wanted.task_ids) - done} of the task ids name no dead letter")

@@ -6,18 +6,23 @@ from typing import Annotated, Any
 import typer
 
 from kafka_retry.cli.options import Json, Target
+lazy from kafka_retry.app import runtime_of
+lazy from kafka_retry.cli import output
+lazy from kafka_retry.cli.run import configured_app
+lazy from kafka_retry.kafka import groups
+lazy from kafka_retry.kafka.cluster import connect
+lazy from kafka_retry.operate.doctor import examine
+lazy from kafka_retry.operate.fit import misfits
+lazy from kafka_retry.operate.status import status as read_status
+lazy from kafka_retry.targets import declare_targets
 
 _HEADINGS = {"held": "Held, since no worker can run them"}
 
 
 def status(target: Target, as_json: Json = False) -> None:
     """Show the backlog of each tier and topic, workers, dead letters, breakers and overrides."""
-    from kafka_retry.cli import output
-    from kafka_retry.kafka import groups
-    from kafka_retry.operate.status import status
-
     groups.isolate([settings := target.settings()])
-    found = asdict(status(settings))
+    found = asdict(read_status(settings))
     if as_json:
         output.print_json([found])
         return
@@ -43,8 +48,6 @@ def status(target: Target, as_json: Json = False) -> None:
 
 
 def _print_consumed(found: dict[str, Any]) -> None:
-    from kafka_retry.cli import output
-
     output.console().print(output.text(f"\n{found['handler']}, as the group {found['group']}"))
     lags = [{"topic": topic, "lag": lag} for topic, lag in found["lag"].items()]
     output.print_records(lags, ("topic", "lag"), False)
@@ -60,9 +63,6 @@ def _print_consumed(found: dict[str, Any]) -> None:
 
 def doctor(target: Target, as_json: Json = False) -> None:
     """Check connection, permissions, topics, clock and database. Exits with 1 on an error."""
-    from kafka_retry.cli import output
-    from kafka_retry.operate.doctor import examine
-
     findings = [asdict(finding) for finding in examine(target.settings())]
     output.print_records(findings, ("check", "level", "text", "fix"), as_json, clip=False)
     raise typer.Exit(any(finding["level"] == "error" for finding in findings))
@@ -74,13 +74,6 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Read the waiting tasks and dead letters. Exits with 1 if this code could not run some."""
-    from kafka_retry.app import runtime_of
-    from kafka_retry.cli import output
-    from kafka_retry.cli.run import configured_app
-    from kafka_retry.kafka.cluster import connect
-    from kafka_retry.operate.fit import misfits
-    from kafka_retry.targets import declare_targets
-
     declare_targets(app := configured_app(path, vars(target)))
     app.check()
     with connect(app.settings) as cluster:

@@ -10,6 +10,8 @@ from typing import Annotated
 import typer
 
 from kafka_retry.core.errors import Unavailable
+lazy from kafka_retry.demo.tour import run
+lazy from kafka_retry.embedded import EmbeddedKafka
 
 
 def broker(
@@ -17,8 +19,6 @@ def broker(
     folder: Annotated[Path, typer.Option(help="Where its data is kept.")] = Path(".kafka-retry"),
 ) -> None:
     """Run a real Apache Kafka broker on loopback, for development."""
-    from kafka_retry.embedded import EmbeddedKafka
-
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with suppress(KeyboardInterrupt), EmbeddedKafka(folder, port=port) as kafka:
         typer.echo(f"Kafka is ready at {kafka.bootstrap_servers}, with its data in {folder}")
@@ -31,6 +31,4 @@ def demo(
     stay: Annotated[bool, typer.Option("--stay", help="Keep the dashboard open.")] = False,
 ) -> None:
     """Watch calls fail, retry, die and be replayed, on a real broker."""
-    from kafka_retry.demo.tour import run
-
     run(stay)

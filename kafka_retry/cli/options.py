@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from datetime import datetime
 from functools import wraps
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-if TYPE_CHECKING:
-    from kafka_retry.core.filters import Filter
-    from kafka_retry.settings import Settings
+from kafka_retry.core.errors import ConfigError
+lazy from kafka_retry.core.filters import Filter, parse_filter, parse_task_id
+lazy from kafka_retry.settings import Settings, load_settings
 
 MetricsPort = Annotated[int | None, typer.Option(help="Serve metrics here; 0 picks a free port.")]
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], typer.Option()]
@@ -21,8 +21,6 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say how many there
 
 
 def task_id_from(text: str) -> str:
-    from kafka_retry.core.filters import parse_task_id
-
     try:
         return parse_task_id(text)
     except ValueError as error:
@@ -46,9 +44,7 @@ class Target(Servers):
         str | None, typer.Option("--namespace", "-n", help="The app's namespace.")
     ] = None
 
-    def settings(self, **more: Any) -> "Settings":
-        from kafka_retry.settings import load_settings
-
+    def settings(self, **more: Any) -> Settings:
         return load_settings(**vars(self) | more)
 
 
@@ -66,11 +62,8 @@ class Which:
     until: Annotated[str | None, typer.Option(help="The same.")] = None
     limit: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None
 
-    def filter(self) -> "Filter":
+    def filter(self) -> Filter:
         """It also says, on standard error, what the times were taken to mean."""
-        from kafka_retry.core.errors import ConfigError
-        from kafka_retry.core.filters import parse_filter
-
         texts = {name: text for name, text in vars(self).items() if isinstance(text, str)}
         for name, text in texts.items():
             if not text.strip():  # an unset shell variable must not widen a bulk action

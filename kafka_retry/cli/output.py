@@ -5,15 +5,13 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import simplejson
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-
-T = TypeVar("T")
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _STYLES = {"succeeded": "green", "dead": "red", "waiting": "yellow", "held": "red"}
@@ -71,7 +69,7 @@ def print_fields(fields: Mapping[str, object]) -> None:
     console().print(table)
 
 
-def counting(items: Iterable[T]) -> Iterator[T]:
+def counting[T](items: Iterable[T]) -> Iterator[T]:
     """Shows on a terminal how many have been read so far."""
     terminal = Console(stderr=True)
     shown = terminal.is_terminal and sys.stdout.isatty()  # or it would capture redirected output

@@ -7,19 +7,18 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from prometheus_client import CollectorRegistry
+lazy from prometheus_client import REGISTRY, CollectorRegistry
 
-    from kafka_retry.observe.server import Probes
-    from kafka_retry.settings import Settings
+lazy from kafka_retry.forks import in_forked_children
+lazy from kafka_retry.observe.logs import log, setup_logging
+lazy from kafka_retry.observe.server import Probes, serve_metrics
+lazy from kafka_retry.settings import Settings
+lazy from kafka_retry.worker.background import LEAVE_TIMEOUT
 
 
 def stop_on_signal(stop: Callable[[], None], drain: float) -> None:
     """SIGTERM or Ctrl+C stops cleanly. A second one, or the deadline, ends the process."""
-    from kafka_retry.forks import in_forked_children
-    from kafka_retry.worker.background import LEAVE_TIMEOUT
 
     def give_up(*_: object) -> None:
         os.write(2, b"error: stopped before all was committed; recent attempts may repeat\n")
@@ -63,15 +62,11 @@ def collect_garbage_rarely() -> None:
 
 
 def observe(
-    settings: "Settings",
+    settings: Settings,
     log_level: str,
-    probes: "Probes | None" = None,
-    registry: "CollectorRegistry | None" = None,
+    probes: Probes | None = None,
+    registry: CollectorRegistry | None = None,
 ) -> None:
-    from prometheus_client import REGISTRY
-
-    from kafka_retry.observe.logs import log, setup_logging
-    from kafka_retry.observe.server import Probes, serve_metrics
 
     setup_logging(log_level, settings.log_format)
     if (port := settings.metrics_port) is not None:

@@ -6,17 +6,22 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from kafka_retry.cli.options import LogLevel, MetricsPort, Target
 from kafka_retry.cli.process import collect_garbage_rarely, observe, stop_on_signal
 from kafka_retry.core.errors import ConfigError
-
-if TYPE_CHECKING:
-    from kafka_retry.app import RetryApp
-    from kafka_retry.settings import Settings
+lazy from kafka_retry.app import RetryApp, runtime_of
+lazy from kafka_retry.cli.child import supervised
+lazy from kafka_retry.cli.supervisor import Supervisor, process_count
+lazy from kafka_retry.db import database
+lazy from kafka_retry.db.relay import Relay
+lazy from kafka_retry.db.sink import Sink
+lazy from kafka_retry.settings import Settings
+lazy from kafka_retry.targets import declare_targets
+lazy from kafka_retry.worker.kafka.member import Seat
 
 _SINK_CATCH_UP = 3.0
 _SINK_CATCH_UP_ONCE = 600.0
@@ -40,17 +45,10 @@ def worker(
 ) -> None:
     """Run tasks as they come due: an app's, and those of the handlers in kafka-retry.toml."""
     if (processes is not None or reload) and not child:
-        from kafka_retry.cli.supervisor import Supervisor, process_count
-
         if once:
             raise ConfigError("--once cannot be combined with --processes or --reload")
         count = 1 if processes is None else process_count(processes)
         raise typer.Exit(Supervisor(count, reload, log_level).run())
-
-    from kafka_retry.app import runtime_of
-    from kafka_retry.cli.child import supervised
-    from kafka_retry.targets import declare_targets
-    from kafka_retry.worker.kafka.member import Seat
 
     given: dict[str, Any] = vars(target) | {
         "metrics_port": metrics_port,
@@ -88,8 +86,6 @@ def sink(
     log_level: LogLevel = "info",
 ) -> None:
     """Write every task and attempt to the database."""
-    from kafka_retry.db.sink import Sink
-
     settings = target.settings(metrics_port=metrics_port)
     runner = Sink(settings)
     observe(settings, log_level)
@@ -106,8 +102,6 @@ def relay(
     log_level: LogLevel = "info",
 ) -> None:
     """Move tasks from the outbox table to Kafka."""
-    from kafka_retry.db.relay import Relay
-
     settings = target.settings(outbox_url=outbox_url, metrics_port=metrics_port)
     if not settings.outbox_url:
         raise ConfigError("the relay needs the setting outbox_url")
@@ -121,8 +115,6 @@ def relay(
 
 def migrate(target: Target) -> None:
     """Create or upgrade the tables in database_url, and in outbox_url if that is set."""
-    from kafka_retry.db import database
-
     settings = target.settings()
     for setting in "database_url", "outbox_url":
         if url := getattr(settings, setting):
@@ -130,18 +122,14 @@ def migrate(target: Target) -> None:
     typer.echo("The tables are up to date.")
 
 
-def configured_app(path: str | None, given: dict[str, Any]) -> "RetryApp":
+def configured_app(path: str | None, given: dict[str, Any]) -> RetryApp:
     """The app at `path`, or one with no code, with the settings of the command line."""
-    from kafka_retry.app import RetryApp
-
     app = load_app(path) if path else RetryApp(given["namespace"])
     app.configure(**{name: value for name, value in given.items() if value is not None})
     return app
 
 
-def load_app(path: str) -> "RetryApp":
-    from kafka_retry.app import RetryApp
-
+def load_app(path: str) -> RetryApp:
     module_name, _, attribute = path.partition(":")
     if not all(part.isidentifier() for part in (*module_name.split("."), attribute)):
         raise ConfigError(f"bad app path {path!r}: write MODULE:APP, as in billing.tasks:app")
@@ -157,11 +145,9 @@ def load_app(path: str) -> "RetryApp":
 
 @contextmanager
 def _sink_beside(
-    settings: "Settings", stop_worker: Callable[[], None], catch_up: float
+    settings: Settings, stop_worker: Callable[[], None], catch_up: float
 ) -> Iterator[None]:
     """A sink on a thread. A database that is down delays it, and not the worker."""
-    from kafka_retry.db.sink import Sink
-
     sink = Sink(settings)
     failures: list[Exception] = []
 

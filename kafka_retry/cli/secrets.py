@@ -9,6 +9,11 @@ import typer
 
 from kafka_retry.cli.options import Commands, DryRun, Json, Target, Yes
 from kafka_retry.core.errors import ConfigError
+lazy from kafka_retry.cli import output
+lazy from kafka_retry.keyring import new_key
+lazy from kafka_retry.operate import keys
+lazy from kafka_retry.operate.erase import Erasure
+lazy from kafka_retry.operate.erase import erase as erase_stored
 
 cli = Commands("Make encryption keys, and see which are still needed.")
 
@@ -16,17 +21,12 @@ cli = Commands("Make encryption keys, and see which are still needed.")
 @cli.add
 def new() -> None:
     """Print a new key for encryption_keys."""
-    from kafka_retry.keyring import new_key
-
     typer.echo(new_key())
 
 
 @cli.add
 def status(target: Target, as_json: Json = False) -> None:
     """Count what each key encrypts. Exits with 1 if one that is needed is missing here."""
-    from kafka_retry.cli import output
-    from kafka_retry.operate import keys
-
     found = keys.status(target.settings())
     rows = (
         found if as_json else [row | {"needed": "yes" if row["needed"] else "no"} for row in found]
@@ -49,13 +49,11 @@ def erase(
     as_json: Json = False,
 ) -> None:
     """Cancel one person's tasks, remove their dead letters, and delete their rows."""
-    from kafka_retry.cli import output
-    from kafka_retry.operate.erase import Erasure, erase
 
     def in_words(found: Erasure) -> str:
         return f"{found.tasks:,} tasks ({found.open:,} open, {found.dead_letters:,} dead letters)"
 
-    run = partial(erase, target.settings(), key=key, text=text, handler=handler)
+    run = partial(erase_stored, target.settings(), key=key, text=text, handler=handler)
     if not (yes or dry_run) and (found := run(dry_run=True)).tasks:
         if not sys.stdin.isatty():
             raise ConfigError(f"this would erase {in_words(found)}; add --yes to go ahead")

@@ -9,6 +9,8 @@ from kafka_retry.cli.options import LogLevel, Target
 from kafka_retry.cli.process import observe
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.core.hosts import is_loopback
+lazy from kafka_retry.kafka import groups
+lazy from kafka_retry.observe.logs import log
 
 
 def serve(
@@ -30,8 +32,6 @@ def serve(
         from kafka_retry.web import web_app
     except ImportError:
         raise ConfigError("serve needs the `serve` extra installed") from None
-    from kafka_retry.kafka import groups
-    from kafka_retry.observe.logs import log
 
     settings = target.settings()
     if not (settings.token or is_loopback(host)):

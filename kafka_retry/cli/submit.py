@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+lazy from pydantic import ValidationError
 
 from kafka_retry.cli.options import Target
 from kafka_retry.core.errors import ConfigError, NotScheduled, Unavailable
 from kafka_retry.core.event import Event
+lazy from kafka_retry.calling.sender import Sender
+lazy from kafka_retry.operate.submissions import Submission, explain, json_lines, parse_json
 
 _PART = 1000
 
@@ -26,10 +29,6 @@ def submit(
     rule: str | None = None,
 ) -> None:
     """Store one task, or one for each line of a file, and print their ids."""
-    from pydantic import ValidationError
-
-    from kafka_retry.calling.sender import Sender
-    from kafka_retry.operate.submissions import Submission, explain, json_lines, parse_json
 
     one = {"handler": handler, "id": id, "key": key, "error": error, "delay": delay, "rule": rule}
     if bool(file) == any(value is not None for value in one.values()):

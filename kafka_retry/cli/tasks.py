@@ -3,19 +3,22 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
+lazy from difflib import get_close_matches
 
 import typer
+lazy from sqlalchemy import Connection
 
 from kafka_retry.cli.bulk import Bulk
 from kafka_retry.cli.options import Commands, Json, Target, TaskId, Which, task_id_from
 from kafka_retry.core.errors import ConfigError, Unavailable
 from kafka_retry.core.event import HELD, STATUSES
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
-
-    from kafka_retry.core.filters import Filter
+lazy from kafka_retry.cli import output
+lazy from kafka_retry.core.filters import Filter
+lazy from kafka_retry.db import database, queries
+lazy from kafka_retry.kafka.cluster import connect
+lazy from kafka_retry.kafka.control import read_control
+lazy from kafka_retry.operate import names, tasks
 
 cli = Commands("Search tasks, cancel them, and run them now.")
 
@@ -33,9 +36,6 @@ def list_(
     as_json: Json = False,
 ) -> None:
     """List tasks from the database, most recently changed first; 50 unless --limit says."""
-    from kafka_retry.cli import output
-    from kafka_retry.db import queries
-
     if status not in (None, *_STATUSES):
         raise ConfigError(f"--status takes one of {', '.join(_STATUSES)}")
     wanted = replace(which, limit=which.limit or 50).filter()
@@ -55,9 +55,6 @@ def list_(
 @cli.add
 def show(target: Target, task_id: TaskId, as_json: Json = False) -> None:
     """Show one task from the database, attempt by attempt."""
-    from kafka_retry.cli import output
-    from kafka_retry.db import queries
-
     with _history(target) as history:
         task = queries.find_task(*history, task_id)
     if not task:
@@ -98,9 +95,6 @@ def run_now(target: Target, which: Which, bulk: Bulk, ids: Ids = None) -> None:
 
 
 def _act(target: Target, which: Which, bulk: Bulk, ids: list[str] | None, cancelling: bool) -> None:
-    from kafka_retry.core.filters import Filter
-    from kafka_retry.operate import tasks
-
     wanted = replace(which, task_id=[*(ids or ()), *(which.task_id or ())]).filter()
     if wanted == Filter():
         raise ConfigError("say which tasks: by id, or with a filter such as --handler")
@@ -119,21 +113,13 @@ def _act(target: Target, which: Which, bulk: Bulk, ids: list[str] | None, cancel
 
 
 def _as_shown(task: dict[str, Any]) -> dict[str, Any]:
-    from kafka_retry.cli import output
-
     if reason := task["held_because"]:
         return task | {"status": HELD, "last_error": reason}
     return task | {"last_error": output.error_of(task)}
 
 
-def _with_aliases(target: Target, history: tuple["Connection", str], wanted: "Filter") -> "Filter":
+def _with_aliases(target: Target, history: tuple[Connection, str], wanted: Filter) -> Filter:
     """Kafka knows the handlers' names, but history can be read without it."""
-    from kafka_retry.core.filters import Filter
-    from kafka_retry.db import queries
-    from kafka_retry.kafka.cluster import connect
-    from kafka_retry.kafka.control import read_control
-    from kafka_retry.operate import names
-
     if not wanted.handler:
         return wanted
     try:
@@ -150,12 +136,8 @@ def _with_aliases(target: Target, history: tuple["Connection", str], wanted: "Fi
     return names.with_aliases(control, wanted)
 
 
-def _check_namespace(connection: "Connection", namespace: str) -> None:
+def _check_namespace(connection: Connection, namespace: str) -> None:
     """One with no tasks may just be new, unless its name is nearly another's."""
-    from difflib import get_close_matches
-
-    from kafka_retry.core.filters import Filter
-    from kafka_retry.db import queries
 
     if not queries.has_tasks(connection, namespace, Filter()):
         for close in get_close_matches(namespace, queries.namespaces(connection), 1, 0.75):
@@ -163,9 +145,7 @@ def _check_namespace(connection: "Connection", namespace: str) -> None:
 
 
 @contextmanager
-def _history(target: Target) -> Iterator[tuple["Connection", str]]:
-    from kafka_retry.db import database, queries
-
+def _history(target: Target) -> Iterator[tuple[Connection, str]]:
     settings = target.settings()
     with database.transaction(database.connect(settings.database_url)) as connection:
         queries.require_tables(connection)

@@ -8,6 +8,19 @@ import typer
 
 from kafka_retry.cli.options import Commands, Json, Target
 from kafka_retry.core.errors import Unavailable
+lazy from kafka_retry.app import runtime_of
+lazy from kafka_retry.cli import manifests, output
+lazy from kafka_retry.cli.run import configured_app
+lazy from kafka_retry.core.control import DATABASE
+lazy from kafka_retry.handlers.consuming import TopicHandler
+lazy from kafka_retry.kafka import clients, topic_checks, topics
+lazy from kafka_retry.kafka.acls import ROLES, Acl, least_acls
+lazy from kafka_retry.kafka.cluster import connect
+lazy from kafka_retry.kafka.control import group_claim
+lazy from kafka_retry.kafka.subscriptions import Subscription
+lazy from kafka_retry.operate import sources, this_user
+lazy from kafka_retry.operate.config import order
+lazy from kafka_retry.wire.entries import remove
 
 cli = Commands("Create, print and check a namespace's topics.")
 
@@ -18,8 +31,6 @@ Cluster = Annotated[str, typer.Option(help="The name of Strimzi's Kafka resource
 @cli.add
 def create(target: Target) -> None:
     """Create the topics that are missing, even those that no feature has needed yet."""
-    from kafka_retry.kafka import clients, topics
-
     settings = target.settings()
     with clients.admin(settings) as admin:
         created = topics.create_missing(admin, settings, plans=topics.plan(settings))
@@ -31,9 +42,6 @@ def print_(
     target: Target, format: Format = "text", cluster: Cluster = "kafka", as_json: Json = False
 ) -> None:
     """Print the topics and their settings, without connecting."""
-    from kafka_retry.cli import manifests, output
-    from kafka_retry.kafka import topics
-
     plans, replicas = topics.plan(settings := target.settings()), settings.replicas or 3
     if as_json:
         output.print_json(map(asdict, plans))
@@ -59,13 +67,6 @@ def acls(
     as_json: Json = False,
 ) -> None:
     """Print the least ACLs of each role, without connecting."""
-    from kafka_retry.app import runtime_of
-    from kafka_retry.cli import manifests, output
-    from kafka_retry.cli.run import configured_app
-    from kafka_retry.handlers.consuming import TopicHandler
-    from kafka_retry.kafka.acls import ROLES, Acl, least_acls
-    from kafka_retry.kafka.subscriptions import Subscription
-
     app = configured_app(path, vars(target))
     settings, handlers = app.settings, runtime_of(app).handlers.values()
     consumed = [each.subscription for each in handlers if isinstance(each, TopicHandler)]
@@ -87,8 +88,6 @@ def acls(
 @cli.add
 def check(target: Target) -> None:
     """Compare the topics with what they should be. Exits with 1 if anything is wrong."""
-    from kafka_retry.kafka import clients, topic_checks, topics
-
     settings = target.settings()
     with clients.admin(settings) as admin:
         problems = list(topic_checks.check(admin, topics.read_configs(admin, settings), settings))
@@ -99,8 +98,6 @@ def check(target: Target) -> None:
 @cli.add
 def apply(target: Target) -> None:
     """Change the settings that `check` finds wrong, and no others."""
-    from kafka_retry.kafka import clients, topic_checks, topics
-
     settings = target.settings()
     with clients.admin(settings) as admin:
         found = topic_checks.check(admin, topics.read_configs(admin, settings), settings)
@@ -114,9 +111,6 @@ def grow(
     partitions: Annotated[int, typer.Option(min=1, help="For each topic. Kafka cannot undo it.")],
 ) -> None:
     """Add partitions, so that more workers and sinks can share the work. Nothing need stop."""
-    from kafka_retry.kafka import topics
-    from kafka_retry.kafka.cluster import connect
-
     with connect(settings := target.settings()) as cluster:
         cluster.partitions(settings.topics.control)  # which names a mistyped namespace
         grown = topics.grow(cluster.admin, settings, partitions)
@@ -128,12 +122,6 @@ def grow(
 @cli.add
 def claim(target: Target) -> None:
     """Hand the namespace to this group, and the next worker's database. Stop the old first."""
-    from kafka_retry.core.control import DATABASE
-    from kafka_retry.kafka.control import group_claim
-    from kafka_retry.operate import this_user
-    from kafka_retry.operate.config import order
-    from kafka_retry.wire.entries import remove
-
     settings = target.settings()
     writes = group_claim(settings, this_user()), remove(settings.topics, (DATABASE,))
     order(settings, writes, "", "claimed for another group or database", None)
@@ -149,8 +137,6 @@ def seek(
     partition: Annotated[int | None, typer.Option(help="Only in this partition.")] = None,
 ) -> None:
     """Say where a handler goes on in partitions that it has stopped reading."""
-    from kafka_retry.operate import sources
-
     chosen = sources.seek(target.settings(), handler, position, topic, partition)
     for (name, number), offset in sorted(chosen.items()):
         typer.echo(f"{name}[{number}] goes on at offset {offset}")

@@ -8,13 +8,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 from kafka_retry.core import bookmarks
 from kafka_retry.core.bitmap import MAX_SPAN, Bitmap
 from kafka_retry.core.bookmarks import Bookmark
-
-T = TypeVar("T")
 
 Name = tuple[str, int]  # of a partition: its topic and its number
 
@@ -36,7 +34,7 @@ class Commit:
         return self.metadata.partition("/")[0]
 
 
-class Offsets(Generic[T]):
+class Offsets[T]:
     """Every offset below `end` is settled, unless it is in `taken` or `unread`, or a bookmark
     covers it.
 
@@ -166,7 +164,7 @@ class Offsets(Generic[T]):
         """The offset below which this handler's records have been taken."""
         return self.bookmarks[handler].offset if handler in self.bookmarks else self.end
 
-    def _unsure_from(self, other: "Offsets[T]") -> int:
+    def _unsure_from(self, other: Offsets[T]) -> int:
         """From here on, a record that we do not list may be one that only `other` has taken."""
         behind = (b.offset for id, b in self.bookmarks.items() if b.offset < other._place_of(id))
         return min(behind, default=self.end)

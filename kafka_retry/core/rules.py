@@ -79,7 +79,7 @@ def parse_rule(text: str, zone: str | None = None) -> Rule:
 def parse_zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         raise ValueError(f"{name!r:.60} is not a time zone such as 'Europe/Berlin'") from None
 
 

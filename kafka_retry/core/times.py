@@ -17,7 +17,7 @@ def parse_time(text: str, now: datetime) -> float:
     """
     try:
         return min(max(_moment(" ".join(text.lower().split()), now), 0), MAX_TIME)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise ConfigError(
             f"{text!r:.60} is not a time: write it as in 2h, 03:15, yesterday or 2027-01-31 03:15"
         ) from None

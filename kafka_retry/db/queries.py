@@ -49,7 +49,7 @@ class Cursor(NamedTuple):
         moment, _, task_id = text.partition("_")
         try:
             return cls(datetime.fromisoformat(moment).astimezone(UTC), as_stored(task_id))
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise ConfigError("that is not a page of this list") from None
 
     def __str__(self) -> str:

@@ -41,7 +41,7 @@ def parse(text: str) -> tuple[URL, Options]:
     """The URL, and more options for its driver. A `ValueError` never quotes the password."""
     try:
         url = make_url(text.strip().removeprefix("jdbc:"))
-    except (exc.ArgumentError, ValueError):
+    except exc.ArgumentError, ValueError:
         raise ValueError("write it as in postgresql://user:password@host/name") from None
     backend, _, driver = url.drivername.partition("+")
     if backend not in _OUR_DRIVERS:

@@ -82,7 +82,7 @@ class Arguments:
         """The secret parameters alone, to know what to hide when the rest cannot be stored."""
         try:
             return self.dump({name: values[name] for name in self.secret_names if name in values})
-        except (Unstorable, NameError, ConfigError):
+        except Unstorable, NameError, ConfigError:
             return Stored("{}")
 
     def restore(self, stored: Stored, is_encrypted: bool = False) -> Kwargs:
@@ -224,7 +224,7 @@ def _only_where(whole: Any, shown: Any) -> Any:
             name: _only_where(whole[name], item) for name, item in shown.items() if name in whole
         }
     if isinstance(whole, list) and isinstance(shown, list):
-        return list(map(_only_where, whole, shown))
+        return list(map(_only_where, whole, shown, strict=False))
     return shown
 
 

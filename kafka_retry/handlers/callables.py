@@ -68,7 +68,7 @@ def _meddling_of(code: CodeType | None) -> Meddling:
     """By the wrapper's source: where it uses its parameters, other than to pass them on."""
     try:
         wrapper = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]  # type: ignore[arg-type]
-    except (OSError, TypeError, SyntaxError):
+    except OSError, TypeError, SyntaxError:
         return Meddling.SOME
     if not isinstance(wrapper, ast.FunctionDef | ast.AsyncFunctionDef):
         return Meddling.SOME

@@ -60,7 +60,8 @@ _LEAVES: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     range: (lambda r: [r.start, r.stop, r.step], lambda parts: range(*parts)),
     pathlib.Path: (str, pathlib.Path),
     ZoneInfo: (str, ZoneInfo),
-} | {
+}
+_LEAVES |= {
     kind: (str, kind)
     for kind in (
         *(float, complex, Decimal, Fraction, UUID, pathlib.PurePosixPath, pathlib.PureWindowsPath),
@@ -75,6 +76,7 @@ _SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set,
 _FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, set, dict, Decimal)}
 # Mappings that behave unlike a dict, and can be made from one.
 _MAPPINGS = {
+    "builtins:frozendict",
     *(f"collections:{name}" for name in ("OrderedDict", "Counter", "ChainMap", "UserDict")),
     "requests.structures:CaseInsensitiveDict",
     "django.utils.datastructures:CaseInsensitiveMapping",

@@ -98,7 +98,7 @@ class Handler:
         """By its hints, once those can be resolved."""
         try:
             return bool(self.arguments.secret_names)
-        except (ConfigError, NameError):
+        except ConfigError, NameError:
             return False
 
     def declaration(self, settings: Settings) -> dict[str, list[str]]:

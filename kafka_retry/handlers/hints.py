@@ -5,25 +5,21 @@ import dataclasses
 import inspect
 import linecache
 import sys
-import typing
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import FrameType, SimpleNamespace
-from typing import Any, NotRequired, Required, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
-import typing_extensions
 from pydantic import BaseModel
 
 from kafka_retry.handlers.callables import layers
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
-    if sys.version_info >= (3, 14):  # which would otherwise evaluate every hint
-        from annotationlib import Format
-
-        return inspect.signature(function, annotation_format=Format.FORWARDREF)
-    return inspect.signature(function)
+    """By default `inspect` evaluates every hint, and fails on one that is not defined yet."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
 
 
 class Scope:
@@ -50,6 +46,8 @@ class Scope:
             except NameError as error:
                 if not (importing and error.name and self._import(error.name)):
                     raise
+            except ImportError as error:  # of a `lazy` import, which is often circular too
+                raise NameError(str(error)) from error
 
     def may_define(self, name: str | None) -> bool:
         """False only if the module's source shows that nothing will ever give this name."""
@@ -123,23 +121,3 @@ def _field_hints(kind: type) -> Iterator[Any]:
     elif dataclasses.is_dataclass(kind) or issubclass(kind, dict | tuple):
         with suppress(NameError, TypeError):  # pydantic reports it
             yield from get_type_hints(kind).values()
-
-
-def adopt_typed_dicts(classes: Iterable[type]) -> None:
-    """Before Python 3.12 pydantic refuses `typing.TypedDict`, so each gets a twin it takes."""
-    for kind in classes if sys.version_info < (3, 12) else ():
-        if typing.is_typeddict(kind) and "__get_pydantic_core_schema__" not in vars(kind):
-            twin = _twin(kind)
-            kind.__get_pydantic_core_schema__ = staticmethod(  # type: ignore[attr-defined]
-                lambda _, handler, twin=twin: handler.generate_schema(twin)
-            )
-
-
-def _twin(kind: Any) -> Any:
-    fields = {
-        name: hint
-        if get_origin(hint) in (Required, NotRequired) or name in kind.__required_keys__
-        else NotRequired[hint]
-        for name, hint in get_type_hints(kind, include_extras=True).items()
-    }
-    return typing_extensions.TypedDict(kind.__name__, fields)  # type: ignore[operator]

@@ -46,6 +46,6 @@ def text_at(path: list[str], arguments: str) -> str:
     """Without the handler's hints, for a lane and for commands. It runs none of the user's code."""
     try:
         value = follow(loads(arguments), path)
-    except (ValueError, LookupError, AttributeError, ArithmeticError, RecursionError):
+    except ValueError, LookupError, AttributeError, ArithmeticError, RecursionError:
         return ""
     return "" if value == MASK else key_text(value)

@@ -82,7 +82,7 @@ class Listener:
             return
         try:
             (queue := self._queue.get()).put_nowait(Report.of(event))
-        except (Full, RuntimeError):
+        except Full, RuntimeError:
             self._log.warning("the listener %s is behind, and misses reports", self._function)
         else:
             if wait:

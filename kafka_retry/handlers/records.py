@@ -156,5 +156,5 @@ def task_for(name: str, record: KafkaRecord, failure: Outcome, now: float) -> Ev
 def _json(text: str) -> Any:
     try:
         return json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None

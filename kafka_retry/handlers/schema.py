@@ -8,14 +8,13 @@ from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import partial
-from typing import Any, NamedTuple, NewType, NotRequired, Self, get_args, get_origin
+from typing import Any, NamedTuple, NewType, NotRequired, Self, TypedDict, get_args, get_origin
 
 from pydantic import ConfigDict, PydanticUserError, Secret, SecretStr, TypeAdapter, ValidationError
 from pydantic_core import CoreConfig, SchemaSerializer, SchemaValidator, core_schema
-from typing_extensions import TypedDict
 
 from kafka_retry.core import jsontext
-from kafka_retry.handlers.hints import adopt_typed_dicts, classes_in
+from kafka_retry.handlers.hints import classes_in
 from kafka_retry.handlers.secrets import SECRET_TYPES, mask_or_reveal, mask_or_write
 
 JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
@@ -47,7 +46,6 @@ class Schema:
         if not all(map(_could_be_stored, parts)):
             raise UnstorableHint
         self.classes = classes_in(parts)
-        adopt_typed_dicts(self.classes)
         self._codecs = codecs
         self._needs_changes = any(k in codecs or issubclass(k, SECRET_TYPES) for k in self.classes)
         self._secrets = 0

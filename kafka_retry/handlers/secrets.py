@@ -40,7 +40,7 @@ class Stored(NamedTuple):
             return self.arguments or "{}"
         return dumps(_unmask(loads(self.arguments), loads(self.secrets)))
 
-    def sealed(self, names: Collection[str]) -> "Stored":
+    def sealed(self, names: Collection[str]) -> Stored:
         """With these parameters masked whole, if whoever wrote them did not know to."""
         shown, secrets = loads(self.arguments or "{}"), loads(self.secrets or "{}")
         bare = {n: shown[n] for n in names if shown.get(n) is not None and n not in secrets}
@@ -65,7 +65,7 @@ def _unmask(shown: Any, secret: Any) -> Any:
     if isinstance(shown, dict) and isinstance(secret, dict):
         return {k: _unmask(v, secret[k]) if k in secret else v for k, v in shown.items()}
     if isinstance(shown, list) and isinstance(secret, list):
-        return [*map(_unmask, shown, secret), *shown[len(secret) :]]
+        return [*map(_unmask, shown, secret, strict=False), *shown[len(secret) :]]
     return secret if shown == MASK else shown
 
 
@@ -74,7 +74,7 @@ def _behind_masks(shown: Any, secret: Any) -> Iterator[str]:
         for place, item in secret.items() if isinstance(secret, dict) else enumerate(secret):
             try:
                 yield from _behind_masks(MASK if shown == MASK else shown[place], item)
-            except (LookupError, TypeError):  # edited away
+            except LookupError, TypeError:  # edited away
                 continue
     elif shown == MASK and not isinstance(secret, bool | None):
         yield str(secret)

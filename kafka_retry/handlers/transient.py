@@ -112,7 +112,7 @@ def parse_retry_after(header: str) -> float | None:
             return min(float(header), MAX_DELAY)
         date = parsedate_to_datetime(header.strip())
         left = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     return min(max(left, 0.0), MAX_DELAY)
 

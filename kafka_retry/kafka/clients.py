@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
@@ -19,8 +19,6 @@ from kafka_retry.kafka.green import GreenClient, real_threads
 from kafka_retry.kafka.registry import FramingProducer, registry_of
 from kafka_retry.observe.logs import Throttled
 from kafka_retry.settings import Settings
-
-C = TypeVar("C")
 
 REQUEST_TIMEOUT = 10.0
 OUR_CLIENTS = "kafka-retry@"  # in their ids
@@ -199,7 +197,7 @@ class _Tokens:
         return self._last
 
 
-def _in_background(function: Callable[[Any], C], argument: Any) -> Future[C]:
+def _in_background[C](function: Callable[[Any], C], argument: Any) -> Future[C]:
     """On a daemon thread, which a pool lacks, so that one that hangs cannot stop an exit."""
 
     def run() -> None:
@@ -221,7 +219,7 @@ def producers(settings: Settings, *tunings: dict[str, Any]) -> list[Producer]:
     return [each.result() for each in making]
 
 
-def _client(kind: Callable[[dict[str, Any]], C], settings: Settings, more: dict[str, Any]) -> C:
+def _client[C](kind: Callable[[dict[str, Any]], C], settings: Settings, more: dict[str, Any]) -> C:
     common = {
         "bootstrap.servers": settings.bootstrap_servers,
         "client.id": _client_id(),  # which `status` shows

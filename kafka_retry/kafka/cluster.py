@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from confluent_kafka import (
     IsolationLevel,
@@ -27,8 +27,6 @@ from kafka_retry.kafka.transactor import KafkaTransactor, Transactor
 from kafka_retry.settings import Settings
 from kafka_retry.wire.entries import put
 from kafka_retry.wire.records import Record, Write
-
-T = TypeVar("T")
 
 _FINAL = *clients.DENIED, KafkaError.GROUP_ID_NOT_FOUND
 
@@ -186,7 +184,7 @@ class KafkaCluster:
 
         return self._patiently(ask) if specs else {}
 
-    def _patiently(self, ask: Callable[[], T]) -> T:
+    def _patiently[T](self, ask: Callable[[], T]) -> T:
         """A leader or a coordinator that is new or moving has many ways to refuse, and all pass."""
         deadline = time.monotonic() + REQUEST_TIMEOUT
         while True:

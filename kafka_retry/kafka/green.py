@@ -5,9 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _SHORTEST_NAP, _LONGEST_NAP = 0.0002, 0.02
 # These wait for the network, and cannot be asked to return at once.
@@ -64,7 +62,7 @@ class GreenClient:
         return result
 
 
-def result_of(answer: "Future[T]", timeout: float) -> T:
+def result_of[T](answer: Future[T], timeout: float) -> T:
     """An admin client's answer. It comes on a real thread, which cannot wake a patched lock."""
     if real_threads():
         answered: list[object] = []
@@ -73,7 +71,7 @@ def result_of(answer: "Future[T]", timeout: float) -> T:
     return answer.result()
 
 
-def _nap_until(attempt: Callable[[], T], timeout: float, nap: float = _SHORTEST_NAP) -> T:
+def _nap_until[T](attempt: Callable[[], T], timeout: float, nap: float = _SHORTEST_NAP) -> T:
     deadline = time.monotonic() + timeout
     while not (result := attempt()) and (left := deadline - time.monotonic()) > 0:
         time.sleep(min(nap, left))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
@@ -21,8 +21,7 @@ from kafka_retry.kafka import clients
 from kafka_retry.kafka.clients import REQUEST_TIMEOUT
 from kafka_retry.settings import Settings
 
-T = TypeVar("T")
-Question = Callable[[AdminClient, str], T]
+type Question[T] = Callable[[AdminClient, str], T]
 
 _helpers: dict[str, tuple[Connection, threading.Lock]] = {}  # by namespace
 
@@ -52,7 +51,7 @@ def members(admin: AdminClient, group: str) -> dict[str, int]:
     }
 
 
-def ask(admin: AdminClient, settings: Settings, question: Question[T], group: str) -> T:
+def ask[T](admin: AdminClient, settings: Settings, question: Question[T], group: str) -> T:
     if settings.namespace not in _helpers:
         return question(admin, group)
     helper, lock = _helpers[settings.namespace]
@@ -105,7 +104,7 @@ def _pass_on(asker: Connection, helper: Connection) -> None:
         try:
             helper.send(request)
             reply = helper.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             asker.send((None, (KafkaError._TRANSPORT, "the request was cut short")))
             return
         asker.send(reply)

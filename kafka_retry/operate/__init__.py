@@ -10,6 +10,6 @@ import socket
 def this_user() -> str:
     try:
         user = getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except KeyError, OSError:  # a container's user may have no name
         user = "unknown"
     return f"{user}@{socket.gethostname()}"

@@ -96,7 +96,7 @@ def erase(
     )
 
 
-def _database(cluster: KafkaCluster, stack: ExitStack) -> "Engine | None":
+def _database(cluster: KafkaCluster, stack: ExitStack) -> Engine | None:
     """It may have rows that Kafka has long forgotten, so it is needed if a sink has ever run."""
     settings = cluster.settings
     has_sink = cluster.stored_commits(settings.group("sinks"))

@@ -63,7 +63,7 @@ def _masks(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
 def _at(value: Any, path: Path) -> Any:
     try:
         return reduce(lambda it, step: it[int(step) if isinstance(it, list) else step], path, value)
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         return None
 
 

@@ -95,7 +95,7 @@ class Repairs:
             raise self._error(number, "each line must be one JSON object") from None
         try:
             task_id = str(UUID(record["task_id"].strip()))
-        except (KeyError, ValueError, AttributeError):
+        except KeyError, ValueError, AttributeError:
             raise self._error(number, "task_id must be the task's UUID") from None
         if "arguments" not in record or not isinstance(arguments, dict | None):
             raise self._error(number, "arguments must be a JSON object")

@@ -135,7 +135,7 @@ def _count_blocked(settings: Settings, control: Control, found: Consumed) -> Non
 
 
 @contextmanager
-def _key_table(settings: Settings, control: Control) -> Iterator["Engine"]:
+def _key_table(settings: Settings, control: Control) -> Iterator[Engine]:
     from kafka_retry.db import database, keys
 
     try:

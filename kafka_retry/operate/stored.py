@@ -57,7 +57,7 @@ def read_stored(cluster: Cluster, control: Control) -> Iterator[Found]:
 
 
 @contextmanager
-def opened(url: str, setting: str) -> Iterator["Engine"]:
+def opened(url: str, setting: str) -> Iterator[Engine]:
     from kafka_retry.db import database
 
     engine = database.connect(url, setting)

@@ -6,7 +6,7 @@ finds it taken waits a little, takes it back, leaves out what the other has done
 
 from collections.abc import Callable, Iterable, Iterator
 from math import inf
-from typing import Protocol, TypeVar
+from typing import Protocol
 from zlib import crc32
 
 from kafka_retry.kafka.cluster import Cluster
@@ -25,10 +25,7 @@ class Sized(Protocol):
     def size(self) -> int: ...
 
 
-T = TypeVar("T", bound=Sized)
-
-
-def for_each(
+def for_each[T: Sized](
     cluster: Cluster,
     items: Iterable[T],
     writes_of: Callable[[T], Iterable[Write]],
@@ -63,7 +60,7 @@ def for_each(
         yield part
 
 
-def _parts(items: Iterable[T], most: float) -> Iterator[list[T]]:
+def _parts[T: Sized](items: Iterable[T], most: float) -> Iterator[list[T]]:
     part: list[T] = []
     size = 0
     for item in items:

@@ -132,7 +132,7 @@ def _signing_key(name: str, target: TargetSettings) -> bytes | None:
         secret = os.environ[target.secret_env].strip().removeprefix("whsec_")
         if key := base64.b64decode(secret + "=" * (-len(secret) % 4), validate=True):
             return key
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         pass
     raise ConfigError(f"handler {name!r}: {target.secret_env} must hold a secret, as whsec_BASE64")
 

@@ -87,7 +87,7 @@ class MemoryDriver:
         named = [job for job in engine.poison.awaiting if type(job) is not RecordJob]
         engine.poison.committed(named)
 
-    def consume(self, name: str, declared: Mapping[str, Any]) -> "MemoryTopics":
+    def consume(self, name: str, declared: Mapping[str, Any]) -> MemoryTopics:
         source = self.engine.add_source(name, declared, SURE_FOR)
         self.topics.append(MemoryTopics(source, self._cluster))
         return self.topics[-1]

@@ -91,7 +91,7 @@ class MemoryCluster:
             frozen = replace(write, headers=dict(write.headers or {}), partition=name[1])
             self.logs[name].append(Stored(frozen, len(self.logs[name]), self.now()))
 
-    def transactor(self) -> "_Transactor":
+    def transactor(self) -> _Transactor:
         self._transactor = _Transactor(self)
         return self._transactor
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from itertools import groupby
 from math import inf
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlencode
 
 from sqlalchemy import Connection, Engine
@@ -24,8 +24,6 @@ from kafka_retry.web.charts import stacked
 from kafka_retry.web.formats import roughly
 from kafka_retry.web.lists import Backlog, Place, Which, read_backlog, read_graveyard
 from kafka_retry.web.readings import Reading, Readings
-
-T = TypeVar("T")
 
 _WORRYING_OVERDUE = 30.0
 _MOST_OF_A_KIND = 5
@@ -71,7 +69,7 @@ class Namespace:
         control = self.control(any_age=True).value or Control()
         return sorted(name for (name,) in control.all(HANDLER))
 
-    def history(self, query: Callable[[Connection, str], T]) -> tuple[T | None, str]:
+    def history[T](self, query: Callable[[Connection, str], T]) -> tuple[T | None, str]:
         """Its result, or why there is none."""
         try:
             with database.transaction(self._engine) as connection:

@@ -47,7 +47,7 @@ def read_entry(key: bytes | None, value: bytes | None, at: float) -> Change | No
         meaning = int(entry["value"]) if kind == SUPERSEDE else entry["value"]
         before, box = float(entry.get("before", "inf")), b64decode(entry.get("box", ""))
         return name, Entry(meaning, str(entry["by"]), at, before, box)
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+    except ValueError, TypeError, KeyError, OverflowError, RecursionError:
         return None
 
 

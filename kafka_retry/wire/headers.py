@@ -47,7 +47,7 @@ def write_time(time: float) -> bytes:
 def read_time(headers: Headers, name: str) -> float | None:
     try:
         time = int(headers.get(name) or b"") / 1e6
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     return time if 0 <= time < MAX_TIME else None
 
@@ -59,7 +59,7 @@ def headers_in(record: Any) -> Headers:
 def header_list(record: Any) -> list[tuple[str, bytes | None]]:
     try:
         return record.headers() or []
-    except (UnicodeError, SystemError):  # a name that is not UTF-8, which the client cannot give
+    except UnicodeError, SystemError:  # a name that is not UTF-8, which the client cannot give
         return []
 
 

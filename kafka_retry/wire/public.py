@@ -39,6 +39,6 @@ def shown_arguments(event: Event, shown_headers: Collection[str] = ()) -> str:
         whole: Any = json.loads(arguments)
         record = whole["record"]
         record["headers"] = [[n, v if n.lower() in listed else MASK] for n, v in record["headers"]]
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except ValueError, LookupError, TypeError, AttributeError, RecursionError:
         return ""
     return json.dumps(whole, separators=(",", ":"), ensure_ascii=False)

@@ -49,12 +49,12 @@ eventlet.wsgi.server(eventlet.listen(("127.0.0.1", int(sys.argv[1]))), website.a
 def command(server, port):
     folder, address = Path(sys.executable).parent, f"127.0.0.1:{port}"
     gunicorn = [folder / "gunicorn", "-b", address, "-k", "gevent", "website:application"]
-    uwsgi = [folder / "uwsgi", "--http-socket", address, "--wsgi-file", "website.py"]
+    uwsgi = [folder / "pyuwsgi", "--http-socket", address, "--wsgi-file", "website.py"]
     return {
         "gevent": gunicorn,
         "gevent after a fork": [*gunicorn, "--preload"],
         "eventlet": [sys.executable, "-c", EVENTLET, str(port)],
-        "uwsgi": [*uwsgi, "--master", "--processes", "2", "--enable-threads", "-H", sys.prefix],
+        "uwsgi": [*uwsgi, "--master", "--processes", "2", "--enable-threads"],
     }[server]
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import sys
 import textwrap
 from datetime import datetime
 from decimal import Decimal
@@ -222,7 +221,7 @@ class Later:
 DEFERRED = POSTPONED.replace("from __future__ import annotations", "")
 
 
-@pytest.mark.parametrize("source", [POSTPONED, *[DEFERRED] * (sys.version_info >= (3, 14))])
+@pytest.mark.parametrize("source", [POSTPONED, DEFERRED])
 def test_hints_that_are_not_evaluated_yet(source, namespace, tmp_path, monkeypatch, retry_harness):
     (tmp_path / f"{namespace}.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
@@ -233,8 +232,40 @@ def test_hints_that_are_not_evaluated_yet(source, namespace, tmp_path, monkeypat
     assert module.seen == [(Decimal("1.10"), module.Later(2))]
 
 
+LAZY_IN_A_CYCLE = """
+from kafka_retry import RetryApp
+lazy from {name}_models import Order
+
+app, seen = RetryApp("hints"), []
+
+@app.retry("h")
+def function(order: Order):
+    seen.append(order.number)
+"""
+MODELS = """
+from typing import NamedTuple
+from {name} import function
+
+class Order(NamedTuple):
+    number: int
+"""
+
+
+@pytest.mark.parametrize("first", ["", "_models"])
+def test_a_hint_from_a_circular_lazy_import(first, namespace, tmp_path, monkeypatch, retry_harness):
+    (tmp_path / f"{namespace}.py").write_text(LAZY_IN_A_CYCLE.format(name=namespace))
+    (tmp_path / f"{namespace}_models.py").write_text(MODELS.format(name=namespace))
+    monkeypatch.syspath_prepend(tmp_path)
+    import_module(namespace + first)
+    module = import_module(namespace)
+    harness = retry_harness(module.app)
+    module.app.send("h", {"order": [2]})
+    harness.advance()
+    assert module.seen == [2]
+
+
 def test_a_hint_that_nothing_defines_is_refused(app):
-    def function(amount: "Decimall"): ...  # noqa: F821
+    def function(amount: "Decimall"): ...  # noqa: F821, UP037
 
     with pytest.raises(ConfigError, match="Decimall"):
         app.retry("h")(function)

@@ -35,7 +35,7 @@ def test_examples_run(page, retry_harness, monkeypatch):
     scope["harness"].advance("1h")
 
 
-@pytest.mark.typing
+@pytest.mark.slow
 def test_examples_pass_mypy(tmp_path):
     files = [*ROOT.glob("examples/fastapi_service/*.py")]
     for page, text in PAGES.items():

@@ -6,7 +6,9 @@ from tests.support.deployment import ROOT
 
 
 def importers(folder, *names):
-    pattern = re.compile(rf"^\s*(from|import) ({'|'.join(map(re.escape, names))})\b", re.MULTILINE)
+    pattern = re.compile(
+        rf"^\s*(lazy )?(from|import) ({'|'.join(map(re.escape, names))})\b", re.MULTILINE
+    )
     files = sorted((ROOT / "kafka_retry" / folder).rglob("*.py"))
     assert files
     return [file.name for file in files if pattern.search(file.read_text())]

@@ -60,7 +60,7 @@ def type_errors(*arguments):
     return report if status else ""
 
 
-@pytest.mark.typing
+@pytest.mark.slow
 def test_callers_keep_their_type_hints(tmp_path):
     """Strict mode also fails on an `ignore` that is not needed, so each marks a caught mistake."""
     (tmp_path / "usage.py").write_text(USAGE)

@@ -40,13 +40,13 @@ class Address(typing.TypedDict, total=False):
 
 class Tree(typing.TypedDict):
     home: Address
-    children: list["Tree"]
+    children: list[Tree]
 
 
 class Card(BaseModel):
     number: SecretStr
     pin: Sensitive[int]
-    backup: "Card | None" = None
+    backup: Card | None = None
 
 
 class Cash(BaseModel):
@@ -116,6 +116,11 @@ def test_a_time_keeps_its_zone_even_in_a_skipped_or_repeated_hour(app, harness, 
 
 def test_a_default_dict_still_has_its_default(app, harness):
     assert retried(app, harness, dict[str, list], collections.defaultdict(list))["new"] == []
+
+
+@pytest.mark.parametrize("hint", [Any, Mapping[str, int], frozendict[str, int]])
+def test_a_frozen_dict_can_still_be_hashed(app, harness, hint):
+    assert retried(app, harness, hint, frozendict(a=1)) in {frozendict(a=1)}
 
 
 def test_an_array_is_still_an_array(app, harness):

@@ -27,7 +27,7 @@ _MOST_STRANDED = 500
 
 
 class Opening:
-    def __init__(self, source: "Source", sure_for: float) -> None:
+    def __init__(self, source: Source, sure_for: float) -> None:
         """A commit shows that the group will give a partition to no other for `sure_for`."""
         self._source, self.sure_for, self._turns = source, sure_for, source.turns
         self.survey = Survey({}, {}, [], None)

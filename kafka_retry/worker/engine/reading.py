@@ -3,17 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from math import inf
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from kafka_retry.core.offsets import Name
 from kafka_retry.wire.records import Record, append_time
 from kafka_retry.worker.engine.job import Job
 from kafka_retry.worker.engine.partition import Ownership, Partition
 
-P = TypeVar("P", bound=Partition)
 
-
-class Reading(Generic[P]):
+class Reading[P: Partition]:
     def __init__(self) -> None:
         self.partitions: dict[Name, P] = {}
         self._paused: set[P] = set()

@@ -32,7 +32,7 @@ class Stage(Enum):
 
 
 class SourcePartition(Partition):
-    def __init__(self, source: "Source", name: Name) -> None:
+    def __init__(self, source: Source, name: Name) -> None:
         super().__init__(name, TopicKind())
         self.source, self.id = source, partition_id(source.id, name)
         self.stage = Stage.LOCATING
@@ -62,7 +62,7 @@ class RecordJob(Job):
     deadline = inf
 
     is_being_stored = False
-    blocking: "Blocker | None" = None  # of its key, by this very record
+    blocking: Blocker | None = None  # of its key, by this very record
 
     def __init__(self, partition: SourcePartition, offset: int, record: Record) -> None:
         self.partition, self.offset, self.record = partition, offset, record

@@ -4,7 +4,6 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
-from typing import Generic
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
@@ -15,7 +14,7 @@ from kafka_retry.observe.metrics import ERRORS
 from kafka_retry.worker.engine.engine import Engine
 from kafka_retry.worker.engine.job import Job
 from kafka_retry.worker.engine.partition import Partition
-from kafka_retry.worker.engine.reading import P, Reading
+from kafka_retry.worker.engine.reading import Reading
 from kafka_retry.worker.engine.records import SourcePartition, Stage
 from kafka_retry.worker.engine.source import Source
 
@@ -25,7 +24,7 @@ COMMIT_AFTER = 180
 _PATIENCE = 0.25  # after which they count no more, or a slow cluster would starve the handlers
 
 
-class Committer(ABC, Generic[P]):
+class Committer[P: Partition](ABC):
     _recommit_interval = 600.0  # quiet partitions too, since commits expire
 
     def __init__(self, namespace: str, engine: Engine, reading: Reading[P]) -> None:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from math import inf
-from typing import Any, Generic, NamedTuple
+from typing import Any, NamedTuple
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -23,7 +23,7 @@ from kafka_retry.observe.logs import Throttled, log
 from kafka_retry.settings import Settings
 from kafka_retry.worker.engine.engine import Engine
 from kafka_retry.worker.engine.partition import Partition
-from kafka_retry.worker.engine.reading import P, Reading
+from kafka_retry.worker.engine.reading import Reading
 from kafka_retry.worker.kafka.committer import Committer
 
 REVOKE_WAIT = 2.0
@@ -47,7 +47,7 @@ class Seat(NamedTuple):
     is_inherited: bool
 
 
-class Member(ABC, Generic[P]):
+class Member[P: Partition](ABC):
     def __init__(
         self,
         settings: Settings,

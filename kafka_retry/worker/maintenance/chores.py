@@ -38,7 +38,7 @@ class _Snapshot(NamedTuple):
 
 class Maintenance:
     def __init__(
-        self, cluster: Cluster, engine: Engine, configs: topics.Configs, database: "Database | None"
+        self, cluster: Cluster, engine: Engine, configs: topics.Configs, database: Database | None
     ) -> None:
         self._settings, self._engine, self._database = cluster.settings, engine, database
         self.trimmer = Trimmer(self._settings.trim)

@@ -42,7 +42,7 @@ _PART = 1000
 
 
 def close_cancelled(
-    cluster: Cluster, control: Control, handlers: list[Handler], database: "Engine | None" = None
+    cluster: Cluster, control: Control, handlers: list[Handler], database: Engine | None = None
 ) -> bool:
     """Remove cancelled dead letters and waiting records, and say so in history.
 
@@ -69,7 +69,7 @@ def close_cancelled(
     return not database or _drop_waiting(cluster, control, database)
 
 
-def _drop_waiting(cluster: Cluster, control: Control, database: "Engine") -> bool:
+def _drop_waiting(cluster: Cluster, control: Control, database: Engine) -> bool:
     from kafka_retry.db import blocked
 
     settings, now = cluster.settings, cluster.now()
@@ -88,7 +88,7 @@ def _drop_waiting(cluster: Cluster, control: Control, database: "Engine") -> boo
 
 
 def prune(
-    cluster: Cluster, handlers: list[Handler], now: float, database: "Engine | None" = None
+    cluster: Cluster, handlers: list[Handler], now: float, database: Engine | None = None
 ) -> None:
     settings, control = cluster.settings, read_control(cluster)
     spent = _spent_markers(cluster, control, now)

@@ -1,5 +1,6 @@
 """A short fault run, and proof that each of its checkers can fail."""
 
+import json
 from random import Random
 
 import pytest
@@ -11,11 +12,12 @@ from tests.faults.system import System
 from tests.support.waiting import until
 
 
+@pytest.mark.alone
 @pytest.mark.timeout(600)
 def test_a_short_run_keeps_every_promise(tmp_path, postgresql):
     chosen = [faults.reject_writes, faults.stop_database, faults.kill_child]
     seen = run(tmp_path, chosen, seed=1, tasks=1000, per_second=100)
-    assert failures(judge(seen)) == {}
+    assert not (broken := failures(judge(seen))), json.dumps(broken, indent=2)
 
 
 @pytest.mark.parametrize("promise", [promise.__name__ for promise in PROMISES])

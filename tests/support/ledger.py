@@ -39,7 +39,8 @@ def note_run(item):
     attempt = current_attempt()
     times = f"{time.time()} {time.time_ns() / 1e9}"
     job = getattr(attempt, "_job", None)
-    strayed = bool(job) and "first_appended_at" in job.headers and job.event["actor"] == "caller"
+    was_moved = "first_appended_at" in getattr(job, "headers", ())
+    strayed = was_moved and job.event["actor"] == "caller"
     what = f"{attempt.task_id} {attempt.handler} {job.partition.number if job else -1} {strayed:d}"
     os.write(_file(), f"{item} {attempt.number} {times} {os.getpid()} {what}\n".encode())
     return attempt.number

@@ -99,6 +99,14 @@ class Model:
         most = MOST_DEATHS * (copies + self.bugs + pauses) + self.crashes - self.deaths
         require(self._in_a_row <= most, "poison is found", self._in_a_row)
 
+    def needs_a_prune(self):
+        """Only that finds a dead letter which came from the outbox after its cancel."""
+        return any(
+            cancel.in_kafka_at < task.in_kafka_at
+            for task in self.tasks
+            for cancel in self._surely_cancelled(task)
+        )
+
     def heard_by(self, time):
         """When every worker knows of an order that Kafka got at this time."""
         for start, end in self.kafka_outages:

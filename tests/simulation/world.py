@@ -182,7 +182,8 @@ class World:
             if self.topic:
                 clock.spawn(self.topic.mend)
             clock.run_until(clock.now + 20)
-        clock.run_until(clock.now + random.choice([330, 330, 330, 1300]))  # long enough to prune
+        prunes_again = random.choice([False, False, False, True]) or self.model.needs_a_prune()
+        clock.run_until(clock.now + (1300 if prunes_again else 330))
         self._judge()
         self._look_for_secrets()
         if self.handlers and random.random() < 0.3:

@@ -158,8 +158,15 @@ class Control:
 
     def _find_names(self) -> None:
         handlers = {name: str(entry.value) for (name,), entry in self.all(ALIAS).items()}
+        # In a rolling deploy, orders under a handler's new name must reach the old code too.
+        renamed = {
+            handlers[name]: ours
+            for name, ours in self._declared.items()
+            if name in handlers and handlers[name] not in self._declared
+        }
+        handlers = {name: renamed.get(handler, handler) for name, handler in handlers.items()}
         groups: dict[str, list[str]] = {}
-        for name, handler in (handlers | self._declared).items():
+        for name, handler in (handlers | renamed | self._declared).items():
             groups.setdefault(handler, [handler]).extend([name] * (name != handler))
         self._names = {name: tuple(group) for group in groups.values() for name in group}
 

@@ -8,7 +8,7 @@ import time
 from contextlib import contextmanager
 
 import psutil
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaError, KafkaException
 
 from kafka_retry.keyring import new_key
 from tests.faults.places import full
@@ -227,7 +227,16 @@ def delete_offsets(system):
     count, group = len(system.workers), system.live.app.settings.group("workers")
     while system.workers:
         system.stop_worker(system.workers[-1])
-    until(lambda: not system.live.admin.delete_consumer_groups([group])[group].exception(), 90)
+    refusals = []
+
+    def is_deleted():
+        """A request whose answer was lost may have deleted it already."""
+        refusals.append(
+            error := system.live.admin.delete_consumer_groups([group])[group].exception()
+        )
+        return not error or error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND
+
+    until(is_deleted, 90, lambda: {str(error) for error in refusals})
     system.keep_workers(count)
     system.may_repeat(_REPEATS)
     system.may_delay(0)

@@ -28,6 +28,10 @@ def test_every_promise_is_kept(part):
             raise
 
 
+def test_a_rebalance_does_not_end_the_search_for_poison():
+    assert simulate(570503169).model.deaths == 5
+
+
 def test_a_seed_decides_everything():
     one, other = ([(task.id, task.runs) for task in simulate(7).model.tasks] for _ in range(2))
     assert one == other

@@ -339,10 +339,14 @@ class World:
         self.model.check(ends, attempts)
         with self.database.connect() as connection:
             stored = dict(connection.execute(select(tables.tasks.c["task_id", "status"])).all())
-        for task_id, (status, *_) in ends.items():
+        for task_id, (status, _, at) in ends.items():
             finished = self._retention and status != "dead"
             # Once it is pruned, a copy that a crash left may end in its own way.
             others = (None, "cancelled", "merged", *["dead"] * self.model.may_repeat)
+            # Or be ended as a copy, if it ran on for longer than finished tasks are kept.
+            runs = (run for task in self.model.tasks if task.id == task_id for run in task.runs)
+            if finished and any(run.end > at + self._retention for run in runs):
+                others += ("waiting", "running")
             allowed = (status, *others) if finished else (status,)
             require(stored.get(task_id) in allowed, "history is true", stored.get(task_id), status)
         for worker in self.group.members:

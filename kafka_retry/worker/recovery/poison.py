@@ -198,6 +198,9 @@ class PoisonDetector:
 
     def _check_survival(self, now: float) -> None:
         """A task that killed the last owner is among the first to be read, however slow it is."""
+        is_rebalancing = any(p.ownership is Ownership.REVOKED for p in self._deaths)
+        if is_rebalancing and now < self._survives_at + _SURVIVAL:
+            return  # their suspects are out of sight, and may come straight back
         if now >= self._survives_at and (left := self._left_from(self._survives_at)) is not None:
             self._recent.clear()
             self._in_question = set(map(_id, left))

@@ -231,9 +231,8 @@ def delete_offsets(system):
 
     def is_deleted():
         """A request whose answer was lost may have deleted it already."""
-        refusals.append(
-            error := system.live.admin.delete_consumer_groups([group])[group].exception()
-        )
+        error = system.live.admin.delete_consumer_groups([group])[group].exception()
+        refusals.append(error)
         return not error or error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND
 
     until(is_deleted, 90, lambda: {str(error) for error in refusals})

@@ -343,9 +343,9 @@ class World:
             finished = self._retention and status != "dead"
             # Once it is pruned, a copy that a crash left may end in its own way.
             others = (None, "cancelled", "merged", *["dead"] * self.model.may_repeat)
-            # Or be ended as a copy, if it ran on for longer than finished tasks are kept.
+            # Or leave it open, if that copy ran on after the end: retention here is seconds.
             runs = (run for task in self.model.tasks if task.id == task_id for run in task.runs)
-            if finished and any(run.end > at + self._retention for run in runs):
+            if finished and any(run.end > at for run in runs):
                 others += ("waiting", "running")
             allowed = (status, *others) if finished else (status,)
             require(stored.get(task_id) in allowed, "history is true", stored.get(task_id), status)

@@ -320,3 +320,15 @@ def test_the_producers_trace_continues(app, harness, spans):
         (2, 7),
         (2, 7),
     ]
+
+
+def test_a_search_for_poison_in_another_handler_does_not_slow_a_keys_drain(shop, harness):
+    """It lasts for as long as a task of that handler hangs."""
+    shop("a1", *(f"a{n}" for n in range(2, 30)))
+    harness._driver.engine.poison._watch({"another"})
+    shop.down.clear()
+    logs = [log for (topic, _), log in harness._cluster.logs.items() if "history" not in topic]
+    written = sum(map(len, logs))
+    harness.advance("10s")
+    assert len(shop.applied) == 29
+    assert sum(map(len, logs)) - written < 5

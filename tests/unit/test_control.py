@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from kafka_retry import ConfigError, NotScheduled, current_attempt
-from kafka_retry.core.control import CONFIG, PAUSE
+from kafka_retry.core.control import ALIAS, CONFIG, PAUSE, Control, Entry
 from kafka_retry.core.overrides import parse_override
 from kafka_retry.core.times import parse_time
 from kafka_retry.wire.entries import put, remove
@@ -221,3 +221,23 @@ def test_a_time_is_read_in_its_own_zone_or_else_in_the_one_shown():
 @pytest.mark.parametrize("typed", ["2", "2/sec", "120/min", "120 per Minute", "7200 an hour"])
 def test_rates_as_people_type_them(typed):
     assert parse_override("rate", typed) == 2
+
+
+def after_a_rename(*declared):
+    """Newer code has renamed `bill` to `charge`, and an operator has paused that."""
+    control = Control()
+    for name in declared:
+        control.declare([name])
+    control.apply((ALIAS, "bill"), Entry("charge", "worker", 1.0))
+    control.apply((PAUSE, "charge", ""), Entry(True, "operator", 2.0))
+    return control
+
+
+def test_old_code_obeys_orders_under_its_handlers_new_name():
+    control = after_a_rename("bill")
+    assert control.names("bill") == ("bill", "charge")
+    assert control.is_paused("bill", "")
+
+
+def test_code_that_declares_both_names_keeps_them_apart():
+    assert not after_a_rename("bill", "charge").is_paused("bill", "")

@@ -184,7 +184,8 @@ class Engine:
     def recover(self, now: float) -> None:
         """The next step in looking for a poison task, or in rereading a truncated log."""
         for queue in list(self.queues.active) if self.poison.is_looking else ():
-            if queue.handler.consumes:  # and so may have tasks from the key table
+            # One that consumes a topic may have tasks from the key table.
+            if queue.handler.consumes and self.poison.watches(queue):
                 for job in self.queues.withdraw(queue, lambda job: job.offset < 0):
                     self.outcomes.move(job, now)  # the detector knows a task by its offset
         self.poison.step(now)

@@ -98,7 +98,7 @@ class Turns:
             self.outcomes.not_attempted(queue.handler, job, PastDeadline(), now)
         elif self.queues.must_hold_all(queue):
             self.outcomes.step_aside(queue, job, now)
-        elif self.stopping or (self.poison.is_looking and job.offset < 0):
+        elif self.stopping or (job.offset < 0 and self.poison.watches(queue)):
             self.outcomes.move(job, now)  # which gives it an offset, for the detector to go by
         else:
             self.queues.put(queue, job, job.queued_at or now)

@@ -78,6 +78,9 @@ class PoisonDetector:
                 log.warning("workers keep dying, so tasks start a few at a time to find the cause")
             self._watch(self._watched | names)
 
+    def watches(self, queue: TaskQueue) -> bool:
+        return queue.handler.name in self._watched
+
     def last_suspect(self, partition: Partition) -> int:
         return max(self._suspects.get(partition, ()), default=-1)
 
@@ -144,7 +147,7 @@ class PoisonDetector:
                 self._try(job, ready[job], now)
             return
         for queue in self._queues.active:
-            if queue.handler.name in self._watched:
+            if self.watches(queue):
                 self._name_some(queue, suspects, now)
 
     def committed(self, jobs: list[Job]) -> None:

@@ -76,6 +76,8 @@ def freeze_worker(system):
         system.seen.thaws.setdefault(worker.pid, []).append(time.time())
     system.may_repeat(_REPEATS, partitions)
     system.may_delay(0, partitions=partitions)
+    # If it froze in a transaction, the key table was locked until the database ended that.
+    system.may_delay(system.fault_began + LEASE - time.time(), handlers={"unique"})
 
 
 def cut_off_worker(system):

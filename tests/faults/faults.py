@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import psutil
 from confluent_kafka import KafkaError, KafkaException
 
+from kafka_retry.core.order import LEASE
 from kafka_retry.keyring import new_key
 from tests.faults.places import full
 from tests.support.waiting import until

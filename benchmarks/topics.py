@@ -57,7 +57,8 @@ class QuixStreams(Consumer):
     name = "Quix Streams"
 
     def start(self):
-        return [self.spawn(_python_with("quixstreams"), "-m", _APP, "quix_streams")]
+        python = _python_with("quixstreams", "python3.14")  # it cannot be installed on 3.15
+        return [self.spawn(python, "-m", _APP, "quix_streams")]
 
 
 class FastStream(Consumer):
@@ -68,10 +69,10 @@ class FastStream(Consumer):
 
 
 @cache
-def _python_with(package):
+def _python_with(package, python=sys.executable):
     """In an environment of its own, since Quix Streams pins an older confluent-kafka."""
     folder = ROOT / "benchmarks/target" / package.partition("[")[0]
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    subprocess.run([python, "-m", "venv", folder], check=True)
     subprocess.run([folder / "bin/python", "-m", "pip", "install", "--quiet", package], check=True)
     return folder / "bin/python"
 

@@ -10,6 +10,7 @@ import psutil
 from confluent_kafka import Producer
 
 from kafka_retry.keyring import new_key
+from kafka_retry.worker.kafka.member import REVOKE_WAIT
 from tests.faults.evidence import Crash, Delay, Evidence
 from tests.faults.order import key_of, read_notes
 from tests.faults.work import attempts_of
@@ -74,11 +75,11 @@ class System:
             worker.joined()
 
     def stop_worker(self, worker):
-        """Its hung attempts outlast the drain, and its partitions wait for that."""
+        """Its hung attempts outlast the drain, and a slow record may hold up its leaving too."""
         partitions, began = self._watch_partitions(worker), time.time()
         self.workers.remove(worker)
         worker.stop()
-        until = began + _DRAIN
+        until = began + _DRAIN + REVOKE_WAIT
         self.seen.delays.append(Delay(self.fault_name, began, until, until, partitions))
 
     def replace_workers(self):

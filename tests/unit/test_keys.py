@@ -207,3 +207,18 @@ def test_a_key_of_the_senders_own_choice_is_kept_and_either_cancels(app, harness
     app.cancel("h", "own-2"), app.cancel("h", 2)
     harness.advance("1m")
     assert ran == [0, 0, 1] and harness.task(ids[0]).key == "own-0"
+
+
+def test_a_task_stored_in_the_millisecond_that_an_attempt_began_is_not_swallowed(app, harness):
+    ran = []
+
+    @app.retry("sync", key="user", unique=True)
+    def sync(user: int, version: int):
+        ran.append(version)
+        if version == 1:
+            sync.submit(1, 2)
+
+    harness.advance(timedelta(microseconds=500))  # which the broker's times leave out
+    sync.submit(1, 1)
+    harness.advance("1m")
+    assert ran == [1, 2]

@@ -78,8 +78,10 @@ class KeyRequests:
         state, until = WAITING, task["due_at"]
         if until <= now:
             state, until = RUNNING, now + LONGEST_QUEUE + 2 * queue.handler.in_force.policy.timeout
+        # The broker rounds down, so a task could seem older than an attempt that began before it.
+        stored_by = task["created_at"] + 0.001
         # A replay asks for an attempt of its own, whatever has run since the task failed.
-        failed_at = max(task["created_at"], task["at"] + skew if task["attempt"] > 1 else 0)
+        failed_at = max(stored_by, task["at"] + skew if task["attempt"] > 1 else 0)
         # The holder may have been cancelled just before this task was made.
         knows_cancels = self._control.fresh_at + skew >= task["created_at"]
         take = Take(

@@ -25,13 +25,13 @@ CREATE TABLE "kafka_retry_attempt_rows" (
 	arguments_after TEXT, stack_id BIGINT, cause_1 TEXT, cause_2 TEXT, cause_3 TEXT, 
 	PRIMARY KEY (namespace, task_id, event_id)
 );
-INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f532-2efa-7329-94aa-fbbccdca5b5e','01a2f532-2efc-77ea-a8f6-9a5c4a11682f',1,0,'failed','2027-01-08 12:07:16.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:2913','2027-01-08 12:07:16.000000',NULL,'caller',NULL,NULL,1806307221153343150,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f532-2efc-77ea-a8f6-9a5d6e407b38','01a2f532-2efd-708f-b922-e3d100d56da6',1,0,'failed','2027-01-08 12:07:16.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:2913','2027-01-08 12:07:16.000000',NULL,'caller',NULL,NULL,1806307221153343150,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f532-2efd-708f-b922-e3d2985be620','01a2f532-2efd-708f-b922-e3d38c4d4f1b',1,0,'failed','2027-01-08 12:07:16.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:2913','2027-01-08 12:07:16.000000',NULL,'caller',NULL,NULL,1806307221153343150,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f532-2efa-7329-94aa-fbbccdca5b5e','01a2f532-2eff-76e4-bf69-05cdf4e6f736',2,0,'succeeded','2027-01-08 12:07:16.000000',0.0,0.0,NULL,NULL,NULL,'vm:2913',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f532-2efc-77ea-a8f6-9a5d6e407b38','01a2f532-2eff-76e4-bf69-05ce9dd1fd7a',2,0,'failed','2027-01-08 12:07:16.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:2913','2027-01-08 13:07:16.000000',NULL,NULL,NULL,NULL,1806307221153343150,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f532-2efd-708f-b922-e3d2985be620','01a2f532-2eff-76e4-bf69-05cfca5a6055',2,0,'failed','2027-01-08 12:07:16.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:2913','2027-01-08 13:07:16.000000',NULL,NULL,NULL,NULL,1806307221153343150,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f532-2efe-71f5-85e8-c0e4446705d1','01a2f532-2f00-74ea-973f-5737172b5c74',1,0,'failed','2027-01-08 12:07:16.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:2913',NULL,'the rule has no more retries',NULL,NULL,NULL,1806307221153343150,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f556-a700-70a0-992b-7e57eb17aefb','01a2f556-a703-7065-afd4-7cf3edaa6e60',1,0,'failed','2027-01-08 12:47:06.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:22187','2027-01-08 12:47:06.000000',NULL,'caller',NULL,NULL,1806307221153343150,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f556-a703-7065-afd4-7cf48aeeeb4b','01a2f556-a704-73b5-b1e6-0e36f2e44f32',1,0,'failed','2027-01-08 12:47:06.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:22187','2027-01-08 12:47:06.000000',NULL,'caller',NULL,NULL,1806307221153343150,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f556-a704-73b5-b1e6-0e37bc134508','01a2f556-a704-73b5-b1e6-0e38f8839073',1,0,'failed','2027-01-08 12:47:06.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:22187','2027-01-08 12:47:06.000000',NULL,'caller',NULL,NULL,1806307221153343150,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f556-a700-70a0-992b-7e57eb17aefb','01a2f556-a706-77cd-aaf1-1f45297d6c2d',2,0,'succeeded','2027-01-08 12:47:06.000000',0.0,0.0,NULL,NULL,NULL,'vm:22187',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f556-a703-7065-afd4-7cf48aeeeb4b','01a2f556-a707-7597-a562-24883c4faf38',2,0,'failed','2027-01-08 12:47:06.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:22187','2027-01-08 13:47:06.000000',NULL,NULL,NULL,NULL,1806307221153343150,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f556-a704-73b5-b1e6-0e37bc134508','01a2f556-a707-7597-a562-2489bb80f6bd',2,0,'failed','2027-01-08 12:47:06.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:22187','2027-01-08 13:47:06.000000',NULL,NULL,NULL,NULL,1806307221153343150,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f556-a705-7358-86d8-a7b53037d06c','01a2f556-a708-7075-a83c-349eb6d4477e',1,0,'failed','2027-01-08 12:47:06.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:22187',NULL,'the rule has no more retries',NULL,NULL,NULL,1806307221153343150,NULL,NULL,NULL);
 CREATE TABLE kafka_retry_blinding (
 	namespace VARCHAR(100) NOT NULL, 
 	box BLOB NOT NULL, 
@@ -78,7 +78,7 @@ CREATE TABLE kafka_retry_identity (
 	id VARCHAR(36) NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "kafka_retry_identity" VALUES('48cc525c-df09-4879-9221-b183dc419a8b');
+INSERT INTO "kafka_retry_identity" VALUES('96924c32-b2d6-49e2-9d63-81890dde988f');
 CREATE TABLE kafka_retry_outbox (
 	id INTEGER NOT NULL, 
 	namespace VARCHAR(100) NOT NULL, 
@@ -135,10 +135,10 @@ CREATE TABLE kafka_retry_stats (
 	attempts BIGINT NOT NULL, 
 	PRIMARY KEY (namespace, span, start, handler, number, outcome, late)
 );
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1799410020,'charge',1,'failed',-1,6);
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1799410020,'charge',1,'failed',0,1);
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1799410020,'charge',2,'failed',0,2);
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1799410020,'charge',2,'succeeded',0,1);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1799412420,'charge',1,'failed',-1,6);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1799412420,'charge',1,'failed',0,1);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1799412420,'charge',2,'failed',0,2);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1799412420,'charge',2,'succeeded',0,1);
 INSERT INTO "kafka_retry_stats" VALUES('released',3600,1799409600,'charge',1,'failed',-1,6);
 INSERT INTO "kafka_retry_stats" VALUES('released',3600,1799409600,'charge',1,'failed',0,1);
 INSERT INTO "kafka_retry_stats" VALUES('released',3600,1799409600,'charge',2,'failed',0,2);
@@ -162,17 +162,17 @@ CREATE TABLE kafka_retry_tasks (
 	version BIGINT NOT NULL, 
 	PRIMARY KEY (namespace, task_id)
 );
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f532-2efa-7329-94aa-fbbccdca5b5e','charge','1',NULL,'{"order":1,"amount":"9.90","token":"**********"}','succeeded',2,0,NULL,'ConnectionError','**********',NULL,'2027-01-08 12:07:16.000000','2027-01-08 12:07:16.000000',4611686018427995036);
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f532-2efc-77ea-a8f6-9a5d6e407b38','charge','2',NULL,'{"order":2,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-08 13:07:16.000000','ConnectionError','**********',NULL,'2027-01-08 12:07:16.000000','2027-01-08 12:07:16.000000',605959);
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f532-2efd-708f-b922-e3d2985be620','charge','3',NULL,'{"order":3,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-08 13:07:16.000000','ConnectionError','**********',NULL,'2027-01-08 12:07:16.000000','2027-01-08 12:07:16.000000',549682);
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f532-2efe-71f5-85e8-c0e4446705d1','charge','4',NULL,'{"order":4,"amount":"1","token":"**********"}','dead',1,0,NULL,'ConnectionError','**********','the rule has no more retries','2027-01-08 12:07:16.000000','2027-01-08 12:07:16.000000',17592186415733);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f556-a700-70a0-992b-7e57eb17aefb','charge','1',NULL,'{"order":1,"amount":"9.90","token":"**********"}','succeeded',2,0,NULL,'ConnectionError','**********',NULL,'2027-01-08 12:47:06.000000','2027-01-08 12:47:06.000000',4611686018427916203);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f556-a703-7065-afd4-7cf48aeeeb4b','charge','2',NULL,'{"order":2,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-08 13:47:06.000000','ConnectionError','**********',NULL,'2027-01-08 12:47:06.000000','2027-01-08 12:47:06.000000',632385);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f556-a704-73b5-b1e6-0e37bc134508','charge','3',NULL,'{"order":3,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-08 13:47:06.000000','ConnectionError','**********',NULL,'2027-01-08 12:47:06.000000','2027-01-08 12:47:06.000000',529999);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f556-a705-7358-86d8-a7b53037d06c','charge','4',NULL,'{"order":4,"amount":"1","token":"**********"}','dead',1,0,NULL,'ConnectionError','**********','the rule has no more retries','2027-01-08 12:47:06.000000','2027-01-08 12:47:06.000000',17592186422173);
 CREATE TABLE kafka_retry_version (
 	version_num VARCHAR(32) NOT NULL, 
 	CONSTRAINT kafka_retry_version_pkc PRIMARY KEY (version_num)
 );
 INSERT INTO "kafka_retry_version" VALUES('3');
-CREATE INDEX kafka_retry_tasks_by_key ON kafka_retry_tasks (namespace, "key");
 CREATE INDEX kafka_retry_tasks_by_status ON kafka_retry_tasks (namespace, status, updated_at);
+CREATE INDEX kafka_retry_tasks_by_key ON kafka_retry_tasks (namespace, "key");
 CREATE VIEW kafka_retry_attempts AS
 SELECT namespace, task_id, event_id, number, generation, outcome, started_at, duration, lateness,
     error_type, error_message,

@@ -1,4 +1,4 @@
-"""Draws docs/performance.svg from a run's figures."""
+"""Draws a chart from a run's figures."""
 
 from matplotlib import pyplot
 

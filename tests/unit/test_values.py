@@ -40,13 +40,13 @@ class Address(typing.TypedDict, total=False):
 
 class Tree(typing.TypedDict):
     home: Address
-    children: list[Tree]
+    children: list["Tree"]  # noqa: UP037
 
 
 class Card(BaseModel):
     number: SecretStr
     pin: Sensitive[int]
-    backup: Card | None = None
+    backup: "Card | None" = None  # noqa: UP037
 
 
 class Cash(BaseModel):

@@ -8,8 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Engine, create_engine, event, exc
+lazy from alembic import command
+lazy from alembic.config import Config
+lazy from alembic.migration import MigrationContext
+lazy from alembic.script import ScriptDirectory
 
 from kafka_retry.core.errors import ConfigError, Unavailable
+from kafka_retry.core.order import LEASE
 from kafka_retry.db import urls
 
 # Each folder of migrations, with its version table. `alembic_version` belongs to the user.
@@ -24,6 +29,10 @@ _MIGRATION_LOCKS = {
     "postgresql": "SELECT pg_advisory_xact_lock(hashtext('kafka_retry_migration'))",
     "mysql": "SELECT GET_LOCK('kafka_retry_migration', 3600)",
     "sqlite": "BEGIN IMMEDIATE",
+}
+_GIVE_UP_IF_IDLE = {
+    "postgresql": f"SET LOCAL idle_in_transaction_session_timeout = '{LEASE:.0f}s'",
+    "mysql": f"SET SESSION wait_timeout = {LEASE:.0f}",
 }
 
 
@@ -65,13 +74,19 @@ def transaction(engine: Engine) -> Iterator[Connection]:
         raise Unavailable(f"database: {first_line(error)}") from error
 
 
+@contextmanager
+def locking(engine: Engine) -> Iterator[Connection]:
+    """A transaction on rows that other workers need. The server ends it if this one freezes."""
+    with transaction(engine) as connection:
+        connection.exec_driver_sql(_GIVE_UP_IF_IDLE.get(family(engine), "BEGIN IMMEDIATE"))
+        yield connection
+
+
 def first_line(error: exc.DBAPIError) -> str:
     return str(error.orig).strip().partition("\n")[0]
 
 
 def _alembic_config(connection: Connection, folder: str) -> Any:
-    from alembic.config import Config
-
     config = Config(attributes={"connection": connection, "version_table": _VERSION_TABLES[folder]})
     scripts = str(Path(__file__).with_name("migrations")).replace("%", "%%")
     config.set_main_option("script_location", scripts)
@@ -82,9 +97,6 @@ def _alembic_config(connection: Connection, folder: str) -> Any:
 
 def pending_migrations(connection: Connection) -> list[str]:
     """The folders that have any. Raises `ConfigError` if the schema is too new for us."""
-    from alembic.migration import MigrationContext
-    from alembic.script import ScriptDirectory
-
     pending = []
     for folder, table in _VERSION_TABLES.items():
         context = MigrationContext.configure(connection, opts={"version_table": table})
@@ -98,8 +110,6 @@ def pending_migrations(connection: Connection) -> list[str]:
 
 
 def migrate(engine: Engine) -> None:
-    from alembic import command
-
     try:
         with _MIGRATING, transaction(engine) as connection:
             connection.exec_driver_sql(_MIGRATION_LOCKS[family(engine)])

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Engine, delete, or_, select
 from kafka_retry.core.holders import CLOSED, Answer, Request, Row
 from kafka_retry.core.keys import with_digest
 from kafka_retry.db.blinding import Blind
-from kafka_retry.db.database import transaction
+from kafka_retry.db.database import locking, transaction
 from kafka_retry.db.rows import as_stored
 from kafka_retry.db.tables import claims, identity
 from kafka_retry.db.upsert import replace_all
@@ -23,7 +23,7 @@ def apply(
 ) -> list[Answer]:
     """In one transaction, and in their order."""
     names = [(request.names[0], _column(blind(request.key))) for request in requests]
-    with transaction(engine) as connection:
+    with locking(engine) as connection:
         # Missing rows are made first, and all are locked in one order. Locking a row that is not
         # there would lock a gap on MySQL, where two such transactions deadlock.
         _write(connection, namespace, dict.fromkeys(names, Row(until=now)), lock_only=True)
@@ -46,7 +46,7 @@ def tidy(
     """Drop what nothing has touched since `before`, and close the rows of cancelled tasks."""
     ours, c = claims.c.namespace == namespace, claims.c
     old = c.until < before, or_(c.done_until.is_(None), c.done_until < before)
-    with transaction(engine) as connection:
+    with locking(engine) as connection:
         connection.execute(delete(claims).where(ours, *old, c.has_dead.is_not(True)))
         still_open = select(c.handler, c.key, *_COLUMNS).where(ours, c.state != CLOSED)
         found = connection.execute(still_open).all()
@@ -54,7 +54,7 @@ def tidy(
         if cancelled(handler, key, row := _row(fields)):
             same = c.task_id == row.task_id, c.created_at == row.created_at
             closing = claims.update().where(ours, c.handler == handler, c.key == key, *same)
-            with transaction(engine) as connection:
+            with locking(engine) as connection:
                 connection.execute(closing.values(state=CLOSED, began_at=0.0))
 
 

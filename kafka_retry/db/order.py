@@ -15,7 +15,6 @@ from sqlalchemy import Connection, Engine, and_, bindparam, func, or_, select
 from kafka_retry.core.order import (
     BLOCKED,
     EMPTY,
-    LEASE,
     STORED,
     Answer,
     Claim,
@@ -30,7 +29,7 @@ from kafka_retry.core.order import (
     Verdict,
     partition_of,
 )
-from kafka_retry.db.database import family, transaction
+from kafka_retry.db.database import locking
 from kafka_retry.db.rows import as_stored
 from kafka_retry.db.tables import blocked_keys, blocked_records, partitions
 from kafka_retry.db.upsert import insert_all, replace_all
@@ -40,11 +39,6 @@ _RANGES_A_QUERY = 50
 _MOST_READ = 16 * 1024 * 1024  # in one batch
 _LARGEST_RECORD = 1024 * 1024
 _WORTH_RELOADING = 1000  # keys that an owner takes for blocked, and are not
-# A worker that is frozen in the middle of a transaction must not keep its locks.
-_GIVE_UP_IF_IDLE = {
-    "postgresql": f"SET LOCAL idle_in_transaction_session_timeout = '{LEASE:.0f}s'",
-    "mysql": f"SET SESSION wait_timeout = {LEASE:.0f}",
-}
 
 _key_values = attrgetter(*(each.name for each in fields(KeyRow)))
 _partition_values = attrgetter(*(each.name for each in fields(PartitionRow)))
@@ -82,11 +76,10 @@ def locked(
     """A key that has no row is given an empty one, unless its partition is unknown too."""
     ids = sorted({*map(partition_of, key_ids), *partition_ids, *(row.id for row in new)})
     if new:  # on their own, or locks would be taken out of order
-        with transaction(engine) as connection:
+        with locking(engine) as connection:
             missing = sorted(map(_partition_values, new))
             replace_all(connection, partitions, missing, lock_only=True)
-    with transaction(engine) as connection:
-        connection.exec_driver_sql(_GIVE_UP_IF_IDLE.get(family(engine), "BEGIN IMMEDIATE"))
+    with locking(engine) as connection:
         query = select(partitions).where(partitions.c.id.in_(ids)).order_by(partitions.c.id)
         found = {row[0]: tuple(row) for row in connection.execute(query.with_for_update())}
         before = {

@@ -1,6 +1,7 @@
 """The key table under load and in trouble, on real databases."""
 
 import sqlite3
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,8 @@ from random import Random
 import pytest
 
 from kafka_retry import ConfigError
-from kafka_retry.core.holders import Request, Take, Verdict
+from kafka_retry.core.errors import Unavailable
+from kafka_retry.core.holders import Done, Request, Take, Verdict
 from kafka_retry.db import database, keys
 from kafka_retry.db.apply import apply
 from tests.kafka.test_history import NOW, after, new_id, new_task
@@ -35,6 +37,27 @@ def test_many_workers_race_for_the_same_keys_and_one_wins_each(request, server):
     with ThreadPoolExecutor(8) as pool:
         winners = Counter(key for won in pool.map(race, range(8)) for key in won)
     assert winners == dict.fromkeys(names, 1)
+    engine.dispose()
+
+
+@pytest.mark.parametrize("server", ["postgresql", "mariadb"])
+def test_a_worker_that_freezes_while_it_has_a_key_locked_loses_the_lock(request, server):
+    database.migrate(engine := database.connect(request.getfixturevalue(server).new_database()))
+    frozen, thawed = threading.Event(), threading.Event()
+
+    class Freezes(Done):
+        def apply(self, row):
+            frozen.set()
+            thawed.wait(40)
+            return super().apply(row)
+
+    take = Take(new_id(), NOW, NOW, "waiting", NOW + 60, NOW, lambda *_: False)
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(keys.apply, engine, "n", [Request(("h",), "k", Freezes(NOW))], NOW)
+        until(frozen.is_set)
+        ((verdict, _),) = keys.apply(engine, "n", [Request(("h",), "k", take)], NOW)
+        thawed.set()
+    assert verdict is Verdict.TAKEN and isinstance(first.exception(), Unavailable)
     engine.dispose()
 
 

@@ -21,7 +21,7 @@ APP = "tests.faults.app:app"
 _DRAIN = 3
 _LEASE = 10  # of the write-ahead handler
 _CATCH_UP, _HOLD = 0.5, 1.5  # times as long as work stood still
-_HELD = {"lanes", "unique"}
+_HELD = {"lanes", "unique", "late"}  # when a lane is crowded, or a key or a lease cannot be had
 _CALM = 4.0
 _CALM_AFTER_A_CRASH = 32.0  # or workers would take the next for a poison task's, and slow down
 

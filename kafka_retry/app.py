@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import datetime
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, overload
+from typing import Any, Literal, Protocol, Unpack, overload
 
 from kafka_retry.calling.decorator import decorate
 from kafka_retry.calling.handover import hand_over
@@ -29,9 +29,7 @@ from kafka_retry.observe import tracing
 from kafka_retry.observe.logs import log
 from kafka_retry.runtime import Runtime
 from kafka_retry.settings import SettingArguments, Settings, load_settings
-
-if TYPE_CHECKING:
-    from kafka_retry.worker.background import BackgroundWorker
+lazy from kafka_retry.worker.background import BackgroundWorker
 
 
 class _Raising(Protocol):
@@ -233,8 +231,6 @@ class RetryApp:
 
     def worker(self) -> BackgroundWorker:
         """A worker for the background of this process: use it in `with` or `async with`."""
-        from kafka_retry.worker.background import BackgroundWorker
-
         return BackgroundWorker(self._runtime.workers)
 
     def _receiver(self, name: str) -> Handler | None:

@@ -3,17 +3,15 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from kafka_retry.calling.sender import Sender
 from kafka_retry.core.errors import ConfigError
 from kafka_retry.handlers.extensions import Extensions
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.settings import Settings
-
-if TYPE_CHECKING:
-    from kafka_retry.worker.kafka.member import Seat
-    from kafka_retry.worker.loop import Worker
+lazy from kafka_retry.worker.kafka.member import Seat
+lazy from kafka_retry.worker.loop import Worker
+lazy from kafka_retry.worker.sources import check_database
 
 
 class Runtime:
@@ -48,9 +46,6 @@ class Runtime:
         self, once: bool = False, seat: Seat | None = None
     ) -> Callable[[asyncio.AbstractEventLoop | None], Worker]:
         """A maker of workers, which all have the settings as they are now."""
-        from kafka_retry.worker.loop import Worker  # which callers need not load
-        from kafka_retry.worker.sources import check_database
-
         settings = self.sender.settings
         if not settings.enabled:
             raise ConfigError("kafka-retry is switched off by the setting `enabled`")

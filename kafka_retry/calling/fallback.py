@@ -15,6 +15,7 @@ from kafka_retry.observe.logs import log
 from kafka_retry.settings import Settings
 from kafka_retry.wire.headers import FIRST_APPENDED_AT, write_time
 from kafka_retry.wire.records import Write
+lazy from kafka_retry.db import database, outbox
 
 _PROBE_INTERVAL = 2.0
 
@@ -24,8 +25,6 @@ def outbox_rows(settings: Settings, writes: Sequence[Write], now: float) -> list
 
     Records that need no date have no headers.
     """
-    from kafka_retry.db import outbox
-
     date = {FIRST_APPENDED_AT: write_time(now)}
     dated = [replace(w, headers=w.headers | date) if w.headers is not None else w for w in writes]
     return outbox.rows_for(settings.namespace, dated)
@@ -55,8 +54,6 @@ class Fallback:
         return self._down
 
     def keep(self, writes: Sequence[Write], now: float) -> None:
-        from kafka_retry.db import database, outbox
-
         # One at a time: SQLite's own queue for writers sleeps and is not fair.
         with self._writing.get(), database.transaction(self.engine()) as connection:
             outbox.add(connection, outbox_rows(self._settings, writes, now))
@@ -71,8 +68,6 @@ class Fallback:
 
 
 def _open(url: str) -> Any:
-    from kafka_retry.db import database
-
     try:
         database.migrate(engine := database.connect(url, "outbox_url"))
     except ConfigError as error:

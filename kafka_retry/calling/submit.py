@@ -16,6 +16,7 @@ from kafka_retry.handlers.arguments import Unstorable
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.handlers.signature import TO_BE_PROVIDED, Args, Kwargs
 from kafka_retry.wire.ids import new_id, task_id_for
+lazy from kafka_retry.db import outbox
 
 Id = str | int | UUID
 
@@ -73,16 +74,12 @@ class Schedule:
         if self.within is None:
             sender.send(tasks)
         else:
-            from kafka_retry.db import outbox
-
             outbox.add(self.within, sender.rows(tasks))
 
     async def store_async(self, sender: Sender, tasks: list[Event]) -> None:
         if self.within is None:
             await off_loop(sender.send, tasks)
         else:
-            from kafka_retry.db import outbox
-
             await outbox.add_async(self.within, sender.rows(tasks))
 
 

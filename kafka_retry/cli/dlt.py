@@ -20,8 +20,6 @@ lazy from kafka_retry.core.filters import Filter
 lazy from kafka_retry.core.jsontext import dumps
 lazy from kafka_retry.core.overrides import parse_override
 lazy from kafka_retry.operate import config, dead_letters, fit, foreign
-lazy from kafka_retry.operate.dead_letters import as_record, summarise
-lazy from kafka_retry.operate.dead_letters import dead_letters as read_dead_letters
 lazy from kafka_retry.operate.repair import Repairs
 lazy from kafka_retry.settings import Settings
 
@@ -36,7 +34,9 @@ _LOOKED_AT = 10_000  # before a replay, for those that could not run
 @cli.add
 def summary(target: Target, which: Which, topic: Topic = None, as_json: Json = False) -> None:
     """Count dead letters by handler and error, whatever the ids and numbers in its message."""
-    groups = summarise(output.counting(read_dead_letters(target.settings(), which.filter(), topic)))
+    groups = dead_letters.summarise(
+        output.counting(dead_letters.dead_letters(target.settings(), which.filter(), topic))
+    )
     records = [
         asdict(group)
         | {n: datetime.fromtimestamp(getattr(group, n), UTC) for n in ("first", "last")}
@@ -51,13 +51,15 @@ def summary(target: Target, which: Which, topic: Topic = None, as_json: Json = F
 @cli.add
 def list_(target: Target, which: Which, topic: Topic = None, as_json: Json = False) -> None:
     """List dead letters: the newest hundred as a table, or all with --json."""
-    letters = read_dead_letters(target.settings(), which.filter(), topic)
+    letters = dead_letters.dead_letters(target.settings(), which.filter(), topic)
     if as_json:
-        output.print_json(as_record(letter.event) for letter in letters)
+        output.print_json(dead_letters.as_record(letter.event) for letter in letters)
         return
     total = 0
     counted = (letter.event for letter in output.counting(letters) if (total := total + 1))
-    newest = map(as_record, nlargest(which.limit or _TABLE_ROWS, counted, key=lambda e: e["at"]))
+    newest = map(
+        dead_letters.as_record, nlargest(which.limit or _TABLE_ROWS, counted, key=lambda e: e["at"])
+    )
     rows = [record | {"error": output.error_of(record) or record["reason"]} for record in newest]
     shown = f" (the newest {len(rows)} are shown)" if total > len(rows) else ""
     columns = "task_id", "handler", "key", "attempts", "died_at", "error"
@@ -82,10 +84,10 @@ def show(
     wanted = replace(
         which, task_id=[one] if one else which.task_id, limit=which.limit or 1
     ).filter()
-    if not (events := [dead.event for dead in read_dead_letters(settings, wanted, topic)]):
+    if not (events := [dead.event for dead in dead_letters.dead_letters(settings, wanted, topic)]):
         raise Unavailable("no dead letter matches")
     for event in events:
-        record = as_record(event, settings.history_headers)
+        record = dead_letters.as_record(event, settings.history_headers)
         record = dead_letters.reveal(settings, event) if reveal and not topic else record
         if as_json:
             output.print_json([record | {"traceback": event["traceback"] or None}])
@@ -106,13 +108,13 @@ def export(
     topic: Topic = None,
 ) -> None:
     """Write dead letters as JSON Lines, to edit and then replay with --from-file."""
-    letters = output.counting(read_dead_letters(target.settings(), which.filter(), topic))
+    letters = output.counting(dead_letters.dead_letters(target.settings(), which.filter(), topic))
     try:  # never over a file, which may hold an hour's edits
         stream = file.open("x", encoding="utf-8") if file else nullcontext(sys.stdout)
     except OSError as error:
         raise ConfigError(f"cannot create {file}: {error.strerror}") from None
     with stream as opened, redirect_stdout(opened):
-        output.print_json(as_record(letter.event) for letter in letters)
+        output.print_json(dead_letters.as_record(letter.event) for letter in letters)
 
 
 @cli.add

@@ -34,12 +34,11 @@ def stop_on_signal(stop: Callable[[], None], drain: float) -> None:
         while os.read(woken, 1)[0] not in (signal.SIGTERM, signal.SIGINT):
             pass
         stop()
-        threading.Event().wait(deadline)
+        threading.Event().wait(drain + LEAVE_TIMEOUT)
         if frame := sys._current_frames().get(threading.main_thread().ident or 0):
             os.write(2, f"still waiting in:\n{''.join(traceback.format_stack(frame, 4))}".encode())
         give_up()
 
-    deadline = drain + LEAVE_TIMEOUT
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)

@@ -11,6 +11,7 @@ from kafka_retry.core.durations import format_duration, parse_duration
 TOLERANCE = 0.25
 # A ready record this close to due waits in memory. The shortest tier is no longer than this.
 LAST_STRETCH = 1.0
+BROKER_TICK = 0.001  # a broker rounds a record's append time down to this
 
 _TIER_NAME = "[0-9]+(ms|s|m|h|d)"
 

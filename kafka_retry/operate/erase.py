@@ -4,7 +4,8 @@ import re
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+
+lazy from sqlalchemy import Engine
 
 from kafka_retry.core.control import CANCEL_TASK, CHANGE, ERASED, Control
 from kafka_retry.core.errors import ConfigError
@@ -33,9 +34,6 @@ from kafka_retry.wire.entries import put, remove
 from kafka_retry.wire.ids import new_id
 from kafka_retry.wire.records import Write
 from kafka_retry.wire.sealing import why_locked
-
-if TYPE_CHECKING:
-    from sqlalchemy import Engine
 
 _IDS_AN_ENTRY = 5000
 

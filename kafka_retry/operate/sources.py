@@ -4,7 +4,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from sqlalchemy import Engine
 
 from kafka_retry.core.control import DATABASE, SEEK, STARTED, STOPPED, Control
 from kafka_retry.core.errors import ConfigError, Unavailable
@@ -19,9 +21,7 @@ from kafka_retry.operate.config import order
 from kafka_retry.operate.names import resolve_handler
 from kafka_retry.settings import Settings
 from kafka_retry.wire.entries import put
-
-if TYPE_CHECKING:
-    from sqlalchemy import Engine
+lazy from kafka_retry.db import blocked, database, keys
 
 _KEYS_SHOWN = 20
 
@@ -65,8 +65,6 @@ def waiting_records(settings: Settings, control: Control, wanted: Filter) -> Ite
     """Those behind a blocked key. Raises `Unavailable` without the workers' database."""
     for name, source in control.sources().items():
         if source["ordered"] and (not wanted.handler or name in wanted.handlers):
-            from kafka_retry.db import blocked
-
             with _key_table(settings, control) as engine:
                 yield from blocked.waiting(
                     engine, source_id(settings.namespace, source["group"]), wanted, settings.keyring
@@ -121,8 +119,6 @@ def _stopped(control: Control, handler: str) -> list[dict[str, Any]]:
 
 
 def _count_blocked(settings: Settings, control: Control, found: Consumed) -> None:
-    from kafka_retry.db import blocked, database
-
     source = source_id(settings.namespace, found.group)
     try:
         with _key_table(settings, control) as engine, database.transaction(engine) as connection:
@@ -136,8 +132,6 @@ def _count_blocked(settings: Settings, control: Control, found: Consumed) -> Non
 
 @contextmanager
 def _key_table(settings: Settings, control: Control) -> Iterator[Engine]:
-    from kafka_retry.db import database, keys
-
     try:
         engine = database.connect(settings.database_url)
     except ConfigError as error:

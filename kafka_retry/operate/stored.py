@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+lazy from sqlalchemy import Engine
 
 from kafka_retry.core.control import Control
 from kafka_retry.core.errors import Unavailable
@@ -16,9 +18,7 @@ from kafka_retry.operate.names import complete
 from kafka_retry.operate.sources import waiting_records
 from kafka_retry.wire.codec import Undecodable, decode
 from kafka_retry.wire.records import Write
-
-if TYPE_CHECKING:
-    from sqlalchemy import Engine
+lazy from kafka_retry.db import database, erase
 
 PLACES = WAITING, BLOCKED, DEAD_LETTERS, OUTBOX, HISTORY = (
     "waiting",
@@ -40,8 +40,6 @@ def read_stored(cluster: Cluster, control: Control) -> Iterator[Found]:
     """In the order in which tasks move, so that one that moves meanwhile is still met."""
     settings, unframe = cluster.settings, unframer(cluster.settings)
     if settings.outbox_url:
-        from kafka_retry.db import erase
-
         with opened(settings.outbox_url, "outbox_url") as outbox:
             for id, value in erase.outbox_values(outbox, settings.namespace):
                 with suppress(Undecodable):  # a cancel, say
@@ -58,8 +56,6 @@ def read_stored(cluster: Cluster, control: Control) -> Iterator[Found]:
 
 @contextmanager
 def opened(url: str, setting: str) -> Iterator[Engine]:
-    from kafka_retry.db import database
-
     engine = database.connect(url, setting)
     try:
         if database.is_missing(engine):

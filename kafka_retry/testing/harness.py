@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from random import Random
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from pydantic_core import to_json
+lazy from sqlalchemy import Engine as Database
 
 from kafka_retry.app import RetryApp, runtime_of
 from kafka_retry.core.clock import Clock
@@ -32,9 +33,8 @@ from kafka_retry.worker.engine.queue import TaskQueue
 from kafka_retry.worker.execute.attempt import attempt, attempt_async
 from kafka_retry.worker.maintenance.prune import close_cancelled
 from kafka_retry.worker.sources import describe_sources
-
-if TYPE_CHECKING:
-    from sqlalchemy import Engine as Database
+lazy from kafka_retry.db import database, keys, order
+lazy from kafka_retry.db.relay import relay_some
 
 _LISTENER_WAIT = 0.5  # so that a test can assert at once on what a listener heard
 _ROUNDING = 0.001  # due times are rounded up to the microsecond, attempt after attempt
@@ -227,8 +227,6 @@ class RetryHarness:
         unique, ordered = engine.keys.next_batch(now), engine.order.next_batch(now)
         if not (unique or ordered):
             return False
-        from kafka_retry.db import database, keys, order
-
         if not self._database:
             folder = self._stack.enter_context(TemporaryDirectory())
             self._database = database.connect(f"sqlite:///{folder}/keys")
@@ -248,8 +246,6 @@ class RetryHarness:
             return [True] * len(writes)
 
         if (fallback := self._runtime.sender.fallback) and not self._publisher.down:
-            from kafka_retry.db.relay import relay_some
-
             while relay_some(fallback.engine(), self._settings, send, self._now):
                 pass
 

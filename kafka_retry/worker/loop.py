@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from math import floor, inf
 from queue import SimpleQueue
-from typing import TYPE_CHECKING
 
 from kafka_retry.calling.sender import Sender
 from kafka_retry.core.control import TOPICS
@@ -32,9 +31,7 @@ from kafka_retry.worker.kafka.member import Seat
 from kafka_retry.worker.kafka.producer import WorkerProducer
 from kafka_retry.worker.maintenance.chores import Maintenance
 from kafka_retry.worker.sources import check_none_stranded, describe_sources
-
-if TYPE_CHECKING:
-    from kafka_retry.worker.execute.key_table import KeyTable
+lazy from kafka_retry.worker.execute.key_table import KeyTable
 
 # The loop can wait on the consumer or on the executors, but not on both. So while attempts are
 # running it looks at each in turn, less often the longer nothing has happened.
@@ -129,8 +126,6 @@ class Worker:
             sources = describe_sources(settings, handlers, engine.control, cluster.topic_sizes())
             check_none_stranded(settings, engine.control, sources)
             if any(handler.unique or handler.is_ordered for handler in handlers):
-                from kafka_retry.worker.execute.key_table import KeyTable  # and with it SQLAlchemy
-
                 self._key_table = KeyTable(settings, engine, self._done.ring)
                 stack.callback(self._key_table.close)
             on_fresh = self._orders.put if any(handler.unique for handler in handlers) else None

@@ -11,6 +11,7 @@ from kafka_retry.core.order import source_id
 from kafka_retry.handlers.consuming import TopicHandler
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.settings import Settings
+lazy from kafka_retry.db import blocked, database
 
 Sources = dict[str, dict[str, Any]]  # by handler
 
@@ -53,8 +54,6 @@ def check_none_stranded(settings: Settings, control: Control, sources: Sources) 
     for name, source in sources.items():
         before = control.source(name)
         if before.get("ordered") and not (source["ordered"] and source["group"] == before["group"]):
-            from kafka_retry.db import blocked, database
-
             engine = database.connect(settings.database_url)
             database.migrate(engine)
             with database.transaction(engine) as connection:

@@ -6,7 +6,7 @@ from math import inf
 from kafka_retry.core.bookmarks import MOST_BOOKMARKS, Bookmark
 from kafka_retry.core.durations import MAX_DELAY
 from kafka_retry.core.offsets import Commit, Name
-from kafka_retry.core.tiers import LAST_STRETCH, Topics
+from kafka_retry.core.tiers import BROKER_TICK, LAST_STRETCH, Topics
 from kafka_retry.wire.headers import DUE_AT, WAKE_AT, Headers, headers_in, read_time
 from kafka_retry.wire.records import Record, append_time, handler_id_of
 from kafka_retry.worker.engine.job import Job
@@ -154,7 +154,7 @@ class Intake(Reading[Partition]):
 
     def saw_append(self, appended_at: float, sent_at: float, acknowledged_at: float) -> None:
         """Learn the broker's clock: it stamped one of our writes between those two times."""
-        earliest, latest = appended_at - acknowledged_at, appended_at + 0.001 - sent_at
+        earliest, latest = appended_at - acknowledged_at, appended_at + BROKER_TICK - sent_at
         self.skew = min(max(self.skew, earliest), latest)
 
     def _pauses_at(

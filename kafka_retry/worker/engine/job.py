@@ -1,16 +1,13 @@
 """A record on its way through the worker, and how its attempt can end."""
 
 from math import inf
-from typing import TYPE_CHECKING
 
 from kafka_retry.core.decide import Outcome
 from kafka_retry.core.event import SUCCEEDED, Event
 from kafka_retry.wire.headers import Headers
 from kafka_retry.wire.records import Write
 from kafka_retry.worker.engine.partition import Partition
-
-if TYPE_CHECKING:
-    from kafka_retry.worker.engine.turns import Turn
+lazy from kafka_retry.worker.engine.turns import Turn
 
 LONGEST_QUEUE = 300.0  # a task that waited longer in memory would hold back the trimming
 JOB_OVERHEAD = 1000  # bytes of the objects around a record

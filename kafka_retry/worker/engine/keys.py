@@ -7,6 +7,7 @@ from math import inf
 from kafka_retry.core.control import CANCEL_TASK, Control
 from kafka_retry.core.event import DEAD, KEY_NOTE, RETRYING, RUNNING, SUCCEEDED, WAITING, Event
 from kafka_retry.core.holders import CLOSED, Done, Release, Request, Take
+from kafka_retry.core.tiers import BROKER_TICK
 from kafka_retry.worker.engine.intake import Intake
 from kafka_retry.worker.engine.job import LONGEST_QUEUE, Job
 from kafka_retry.worker.engine.queue import TaskQueue
@@ -67,7 +68,7 @@ class KeyRequests:
     def done_before(self, note: Event) -> float:
         """When a direct call began. The earlier of two clocks' readings, which closes less."""
         by_the_broker = note["created_at"] - (note["at"] - note["started_at"])
-        return min(by_the_broker, note["started_at"]) - 0.001  # the broker rounds down
+        return min(by_the_broker, note["started_at"]) - BROKER_TICK
 
     def _request(self, queue: TaskQueue, job: Job, now: float) -> Request:
         task, skew, names = job.event, self._intake.skew, queue.handler.names
@@ -79,7 +80,7 @@ class KeyRequests:
         if until <= now:
             state, until = RUNNING, now + LONGEST_QUEUE + 2 * queue.handler.in_force.policy.timeout
         # The broker rounds down, so a task could seem older than an attempt that began before it.
-        stored_by = task["created_at"] + 0.001
+        stored_by = task["created_at"] + BROKER_TICK
         # A replay asks for an attempt of its own, whatever has run since the task failed.
         failed_at = max(stored_by, task["at"] + skew if task["attempt"] > 1 else 0)
         # The holder may have been cancelled just before this task was made.

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, replace
 from math import inf
-from typing import TYPE_CHECKING
 
 from kafka_retry.core.control import SEEK, STARTED, Key
 from kafka_retry.core.offsets import Commit, Name, Offsets
@@ -15,9 +14,7 @@ from kafka_retry.wire.entries import put, remove
 from kafka_retry.wire.ids import new_id
 from kafka_retry.worker.engine.partition import Ownership
 from kafka_retry.worker.engine.records import SourcePartition, Stage
-
-if TYPE_CHECKING:
-    from kafka_retry.worker.engine.source import Source
+lazy from kafka_retry.worker.engine.source import Source
 
 # What is settled, the poison detector's note, the offset below which records may have run (from
 # an owner that is leaving cleanly), and after the @ the commit's own offset and the table's writes.

@@ -2,14 +2,11 @@
 
 from enum import Enum, auto
 from math import inf
-from typing import TYPE_CHECKING
 
 from kafka_retry.core.checkpoints import Checkpoints
 from kafka_retry.core.offsets import Name, Offsets
 from kafka_retry.core.tiers import TopicKind
-
-if TYPE_CHECKING:
-    from kafka_retry.worker.engine.job import Job
+lazy from kafka_retry.worker.engine.job import Job
 
 
 class Ownership(Enum):

@@ -3,7 +3,6 @@
 from enum import Enum, auto
 from functools import cached_property
 from math import inf
-from typing import TYPE_CHECKING
 
 from kafka_retry.core.control import Entry
 from kafka_retry.core.event import Event
@@ -15,10 +14,8 @@ from kafka_retry.wire.headers import header_list
 from kafka_retry.wire.records import Record, append_time
 from kafka_retry.worker.engine.job import Job
 from kafka_retry.worker.engine.partition import Partition
-
-if TYPE_CHECKING:
-    from kafka_retry.worker.engine.blocking import Blocker, Blocking
-    from kafka_retry.worker.engine.source import Source
+lazy from kafka_retry.worker.engine.blocking import Blocker, Blocking
+lazy from kafka_retry.worker.engine.source import Source
 
 
 class Stage(Enum):

@@ -28,6 +28,7 @@ from kafka_retry.core.event import (
 from kafka_retry.core.holds import DEFERRED, OUR_FAULT, UNFIT
 from kafka_retry.core.leases import outcome_in
 from kafka_retry.core.rules import parse_rule
+from kafka_retry.core.tiers import BROKER_TICK
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.observe.logs import Throttled
 from kafka_retry.settings import Settings
@@ -211,8 +212,8 @@ class Router:
             if result := self._leases.open(job, self._intake.skew):
                 self._follow_lease(result, result.event, now)
         elif lease := self._leases.close(job, now):
-            # The broker rounds its times down to a millisecond, which would make the retry early.
-            ended_at = min(job.appended_at + 0.001 - self._intake.skew, now)
+            # The broker rounds its times down, which would make the retry early.
+            ended_at = min(job.appended_at + BROKER_TICK - self._intake.skew, now)
             try:
                 self._end_lease(lease, event, ended_at, now)
             except ConfigError as error:  # its rule is from a later version

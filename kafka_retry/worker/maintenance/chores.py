@@ -3,7 +3,9 @@
 import threading
 import time
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+lazy from sqlalchemy import Engine as Database
 
 from kafka_retry.core.control import BREAKERS, SWEPT, Entry
 from kafka_retry.core.offsets import Name
@@ -19,9 +21,6 @@ from kafka_retry.worker.maintenance.reports import Report
 from kafka_retry.worker.maintenance.sweep import sweep
 from kafka_retry.worker.maintenance.trim import Trimmer, find_unseen
 from kafka_retry.worker.recovery.truncation import Questions
-
-if TYPE_CHECKING:
-    from sqlalchemy import Engine as Database
 
 _INTERVAL = 2.0
 _SLOW_INTERVAL = 30.0

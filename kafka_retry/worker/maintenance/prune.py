@@ -3,7 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
+
+lazy from sqlalchemy import Engine
 
 from kafka_retry.core.control import (
     BREAKERS,
@@ -29,9 +30,7 @@ from kafka_retry.kafka.dead_letters import DeadLetter, read_dead_letters
 from kafka_retry.wire.entries import remove
 from kafka_retry.wire.records import cancellation, writes_for
 from kafka_retry.worker.engine.keys import is_cancelled
-
-if TYPE_CHECKING:
-    from sqlalchemy import Engine
+lazy from kafka_retry.db import blinding, blocked, keys
 
 # By then every worker has heard of a marker, and writes no more records that it concerns.
 MARKER_MARGIN = 600.0
@@ -70,8 +69,6 @@ def close_cancelled(
 
 
 def _drop_waiting(cluster: Cluster, control: Control, database: Engine) -> bool:
-    from kafka_retry.db import blocked
-
     settings, now = cluster.settings, cluster.now()
 
     def on_record(tasks: list[Event]) -> None:
@@ -96,8 +93,6 @@ def prune(
     if not close_cancelled(cluster, control, handlers, database):
         spent = []
     if database:
-        from kafka_retry.db import blinding, keys
-
         blind = blinding.blinder(database, settings)
         meant = {blind(key): key for _, key in control.cancelled_keys()}
 

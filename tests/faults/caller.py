@@ -17,6 +17,7 @@ from kafka_retry import NotScheduled, task_of
 from tests.faults import app as service
 from tests.faults.app import ahead, app, asynchronous, late, plain, unique
 from tests.faults.work import failures_of
+from tests.support.notes import write_notes
 
 _TICK = 0.25
 
@@ -58,7 +59,7 @@ _BATCHED = [
 
 def main(item, per_second, told):
     def tell(items, ids):
-        os.write(told, "".join(f"{i} {t}\n" for i, t in zip(items, ids, strict=True)).encode())
+        write_notes(told, *(f"{i} {t}" for i, t in zip(items, ids, strict=True)))
 
     last, rounds = time.monotonic() - _TICK, count()
     while True:

@@ -8,7 +8,7 @@ import time
 from contextlib import contextmanager
 
 import psutil
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import ElectionType, KafkaError, KafkaException
 
 from kafka_retry.core.order import LEASE
 from kafka_retry.keyring import new_key
@@ -18,11 +18,7 @@ from tests.support.waiting import until
 _REPEATS = 500  # for each process that crashes
 _CHILD_TAKEOVER = 3.0
 _RESERVED = 20.0  # outbox rows that a relay could not send
-
-
-def _session(system):
-    """The newer protocol's is set by the broker, and its news comes with a heartbeat."""
-    return 55 if system.is_on_newer_protocol else 11
+_SESSION = 11.0  # with the heartbeat that brings the news of its end
 
 
 @contextmanager
@@ -42,7 +38,7 @@ def kill_worker(system):
     partitions = system.strike(worker.pid)
     worker.kill()
     system.may_repeat(_REPEATS, partitions)
-    system.may_delay(_session(system), partitions=partitions)
+    system.may_delay(_SESSION, partitions=partitions)
     system.time_takeover(partitions)
     system.start_worker().joined()
 
@@ -53,7 +49,7 @@ def kill_and_restart_worker(system):
     partitions = system.strike(worker.pid)
     worker.kill()
     system.may_repeat(_REPEATS, partitions)
-    system.may_delay(_session(system))
+    system.may_delay(_SESSION)
     system.start_worker().joined()
 
 
@@ -63,8 +59,10 @@ def kill_child(system):
     partitions = system.strike(child.pid)
     child.kill()
     system.may_repeat(_REPEATS, partitions)
-    patience = _session(system) if system.is_on_newer_protocol else _CHILD_TAKEOVER
-    system.may_delay(patience, partitions=partitions)
+    if system.is_on_newer_protocol:  # which may assign any partition to the dead member
+        system.may_delay(_SESSION)
+    else:
+        system.may_delay(_CHILD_TAKEOVER, partitions=partitions)
     system.time_takeover(partitions)
     system.stop_worker(parent)
 
@@ -171,8 +169,9 @@ def _crash_brokers(system, nodes):
     until(in_sync, 180)
     # librdkafka can abort when a group request meets a dead connection (its issue 4605).
     del system.live.admin
-    system.may_repeat(_REPEATS * (len(system.workers) + 1), lingers=_session(system))
-    system.may_delay(_session(system))
+    until(lambda: not system.live.admin.elect_leaders(ElectionType.PREFERRED).exception(), 60)
+    system.may_repeat(_REPEATS * (len(system.workers) + 1), lingers=_SESSION)
+    system.may_delay(_SESSION)
     system.may_delay(_RESERVED, lingers=False, of_callers=True)
 
 

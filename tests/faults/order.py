@@ -8,6 +8,7 @@ from math import inf
 from zlib import crc32
 
 from tests.faults.work import EXCUSED, KEPT
+from tests.support.notes import whole_notes, write_notes
 
 KEYS = 10_000
 _SLOW = 2.5  # longer than a rebalance waits
@@ -36,19 +37,19 @@ def _file():
 
 def run_record(item, number):
     """It notes its start, and if it is slow its end too, as attempt 0."""
-    os.write(_file(), f"{item} {number} {time.time_ns() / 1e9} {os.getpid()}\n".encode())
+    write_notes(_file(), f"{item} {number} {time.time_ns() / 1e9} {os.getpid()}")
     if is_slow(item):
         time.sleep(_SLOW)
-        os.write(_file(), f"{item} 0 {time.time_ns() / 1e9} {os.getpid()}\n".encode())
+        write_notes(_file(), f"{item} 0 {time.time_ns() / 1e9} {os.getpid()}")
     elif number <= failures_of(item):
         raise ConnectionError("down")
 
 
 def read_notes(ledger_path):
-    with open(f"{ledger_path}-records", "a+") as file:
+    with open(f"{ledger_path}-records", "a+b") as file:
         file.seek(0)
-        lines = (line.split() for line in file if line.endswith("\n"))
-        return [(int(item), int(number), float(at), int(pid)) for item, number, at, pid in lines]
+        notes = whole_notes(file.read())
+        return [(int(item), int(number), float(at), int(pid)) for item, number, at, pid in notes]
 
 
 def finishes(item, number):

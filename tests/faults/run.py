@@ -14,6 +14,16 @@ from tests.faults.work import PARTITIONS
 from tests.support.databases import PostgreSQL
 from tests.support.deployment import Deployment, released_code
 
+_BROKERS = {
+    # Or a coordinator would move, and start every session anew, minutes after the fault to blame.
+    "auto.leader.rebalance.enable": "false",
+    # The newer protocol takes these from the broker. They are what workers ask of the classic one.
+    "group.consumer.session.timeout.ms": 10_000,
+    "group.consumer.min.session.timeout.ms": 10_000,
+    "group.consumer.heartbeat.interval.ms": 1000,
+    "group.consumer.min.heartbeat.interval.ms": 1000,
+}
+
 
 def schedule(random, kinds, count):
     """Every kind of fault in turn, in a new order each round."""
@@ -42,7 +52,7 @@ def run(
             folder.chmod(0o755)  # for the database's user
             database.parent = stack.enter_context(own_disk(folder / "database"))
             outbox = stack.enter_context(own_disk(folder / "outbox"))
-        kafka = stack.enter_context(KafkaWithALink(nodes=3, version=version))
+        kafka = stack.enter_context(KafkaWithALink(nodes=3, version=version, properties=_BROKERS))
         settings = {
             "database_url": stack.enter_context(database).new_database(),
             "partitions": PARTITIONS,

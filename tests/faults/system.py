@@ -15,6 +15,7 @@ from tests.faults.evidence import Crash, Delay, Evidence
 from tests.faults.order import key_of, read_notes
 from tests.faults.work import attempts_of
 from tests.support.deployment import ROOT
+from tests.support.notes import END, whole_notes
 from tests.support.waiting import until
 
 APP = "tests.faults.app:app"
@@ -191,7 +192,7 @@ class System:
             assert process.poll() is None, f"{process.args} has exited:\n{process.log[-3000:]}"
 
     def told_count(self):
-        return self._told.read_bytes().count(b"\n")
+        return self._told.read_bytes().count(END)
 
     def finish(self, patience):
         """Stop calling, and wait for the work to end or to stand still. Returns the evidence."""
@@ -201,8 +202,7 @@ class System:
         self._enough_records.set()
         self._producer.join()
         seen, live = self.seen, self.live
-        lines = (line.split() for line in self._told.read_text().split("\n")[:-1])
-        seen.told = {int(item): task_id for item, task_id in lines}
+        seen.told = {int(item): task_id for item, task_id in whole_notes(self._told.read_bytes())}
         unfinished = list(seen.told)
 
         def work_left():

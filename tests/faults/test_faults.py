@@ -9,7 +9,16 @@ from tests.faults import faults
 from tests.faults.promises import PROMISES, failures, judge
 from tests.faults.run import run
 from tests.faults.system import System
+from tests.support.notes import whole_notes, write_notes
 from tests.support.waiting import until
+
+
+def test_a_note_that_a_kill_cut_short_is_neither_read_nor_joined_to_the_next(tmp_path):
+    with (path := tmp_path / "ledger").open("ab") as file:
+        write_notes(file.fileno(), "1 one", "2 two")
+        file.truncate(path.stat().st_size - 2)
+        write_notes(file.fileno(), "3 three")
+    assert list(whole_notes(path.read_bytes())) == [["1", "one"], ["3", "three"]]
 
 
 @pytest.mark.alone

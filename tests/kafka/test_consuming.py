@@ -10,6 +10,7 @@ from confluent_kafka.admin import NewPartitions
 
 from kafka_retry import KafkaRecord, NotScheduled
 from tests.support.http import Endpoint
+from tests.support.notes import whole_notes
 from tests.support.waiting import until
 
 
@@ -32,7 +33,7 @@ class Orders:
         assert worker.wait(90) == 0, worker.log
 
     def ran(self):
-        return [int(line.split()[0]) for line in self.live.ledger.path.read_text().splitlines()]
+        return [int(note[0]) for note in whole_notes(self.live.ledger.path.read_bytes())]
 
     def status(self):
         return self.live.json("status")[0]["consumed"][0]

@@ -9,6 +9,7 @@ from sys import intern
 from typing import NamedTuple
 
 from kafka_retry import current_attempt
+from tests.support.notes import END, whole_notes, write_notes
 
 
 class Run(NamedTuple):
@@ -35,14 +36,14 @@ def _file():
 
 
 def note_run(item):
-    """Called by a handler as it starts. One write, so it survives SIGKILL whole or not at all."""
+    """Called by a handler as it starts."""
     attempt = current_attempt()
     times = f"{time.time()} {time.time_ns() / 1e9}"
     job = getattr(attempt, "_job", None)
     was_moved = "first_appended_at" in getattr(job, "headers", ())
     strayed = was_moved and job.event["actor"] == "caller"
     what = f"{attempt.task_id} {attempt.handler} {job.partition.number if job else -1} {strayed:d}"
-    os.write(_file(), f"{item} {attempt.number} {times} {os.getpid()} {what}\n".encode())
+    write_notes(_file(), f"{item} {attempt.number} {times} {os.getpid()} {what}")
     return attempt.number
 
 
@@ -60,10 +61,10 @@ class Ledger:
         with self.path.open("rb") as file:
             file.seek(self._read)
             text = file.read()
-        text = text[: text.rfind(b"\n") + 1]
+        text = text[: text.rfind(END) + 1]
         self._read += len(text)
-        for line in text.decode().splitlines():
-            item, number, at, real_at, pid, task_id, handler, partition, strayed = line.split()
+        for note in whole_notes(text):
+            item, number, at, real_at, pid, task_id, handler, partition, strayed = note
             when, names = (float(at), float(real_at)), (intern(task_id), intern(handler))
             run = Run(
                 int(item), int(number), *when, int(pid), *names, int(partition), strayed == "1"

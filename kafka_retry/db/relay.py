@@ -104,8 +104,23 @@ class Relay:
             topics.create_missing(admin, self._settings, needed=self._settings.topics.inbox)
         tuning = {"linger.ms": 10, "message.timeout.ms": round(_DELIVERY_TIMEOUT * 1000)}
         self._producer, self._refused = clients.producer(self._settings, tuning), False
+        self._has_leases_topic = False
+
+    def _make_leases_topic(self) -> None:
+        """A caller that could not reach Kafka may have written the namespace's first lease."""
+        settings = self._settings
+        plans = [topics.plan_of(settings, settings.topics.leases)]
+        try:
+            with clients.admin(settings, _DELIVERY_TIMEOUT / 4) as admin:
+                topics.create_missing(admin, settings, _DELIVERY_TIMEOUT / 2, plans=plans)
+            self._has_leases_topic = True
+        except Unavailable as error:  # the batch's other rows can still go
+            self._refuse(error)
 
     def _send(self, writes: Sequence[Write]) -> list[bool]:
+        leases = self._settings.topics.leases
+        if not self._has_leases_topic and any(write.topic == leases for write in writes):
+            self._make_leases_topic()
         delivered = [False] * len(writes)
 
         def report(index: int, error: KafkaError | None, _: Message) -> None:

@@ -15,6 +15,7 @@ from kafka_retry import GiveUp, NotScheduled, RetryAfter, RetryApp, current_atte
 from kafka_retry.core.event import new_task
 from kafka_retry.db import database
 from kafka_retry.embedded import EmbeddedKafka
+from kafka_retry.embedded.broker import free_port
 from kafka_retry.operate.status import status
 from tests.support.clear import encode
 from tests.support.deployment import COMMAND, Deployment
@@ -259,6 +260,15 @@ def test_a_task_exists_only_if_its_transaction_commits_and_relays_share_the_work
         process.stop()
     until(live.settled)
     assert sorted(run.task_id for runs in live.ledger.runs.values() for run in runs) == sorted(ids)
+
+
+def test_the_relay_makes_the_leases_topic_for_a_namespaces_first_lease(live):
+    live.given["outbox_url"] = f"sqlite:///{live.folder}/outbox.db"
+    cut_off = live.new_app(bootstrap_servers=f"127.0.0.1:{free_port()}", publish_timeout="1s")
+    cut_off.retry("ahead", write_ahead=True)(lambda: None)()
+    relay(live)
+    until(lambda: live.topics.leases in live.admin.list_topics().topics)
+    until(lambda: len(live.records(live.topics.leases)) == 2)  # the lease and its result
 
 
 DJANGO = """

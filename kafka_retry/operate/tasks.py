@@ -57,6 +57,7 @@ def cancel(settings: Settings | Cluster, wanted: Filter, actor: str | None = Non
         found: Iterable[Found] = _find(cluster, before, resolved, dead_too=True)
         if wanted.task_ids:  # first, or a quick worker would leave nothing to say that they existed
             found = list(islice(found, len(wanted.task_ids)))
+        uncounted = _ids_behind_keys(cluster, before, resolved) if markers else set()
         order(cluster, markers, wanted.handler or "", f"cancelled {_describe(wanted)}", who)
         canceller = read_control(cluster).canceller if markers else None
         for part in _parts(found):
@@ -68,7 +69,10 @@ def cancel(settings: Settings | Cluster, wanted: Filter, actor: str | None = Non
             events = (cancellation(each.event, mine, now) for each in part)
             cluster.publish(writes_for(event, cluster.settings, now)[0] for event in events)
             cluster.publish(each.removal for each in part if each.removal)
+            uncounted -= {each.event["task_id"] for each in part}
             yield len(part)
+        if uncounted:
+            yield len(uncounted)
 
 
 def run_now(
@@ -132,6 +136,15 @@ def _markers(cluster: Cluster, wanted: Filter, who: str) -> list[Write]:
         key = stored_key(wanted.key or "")
         return [put_cancel(cluster.settings, wanted.handler, key, "", who, wanted.created_before)]
     return []
+
+
+def _ids_behind_keys(cluster: Cluster, control: Control, wanted: Filter) -> set[str]:
+    """Workers remove these records as soon as they see a marker, so they are counted before it."""
+    try:
+        records = waiting_records(cluster.settings, control, wanted)
+        return {t["task_id"] for t in records if matches(wanted, t) and not control.is_marked(t)}
+    except Unavailable:  # which the search itself will report
+        return set()
 
 
 def _find(cluster: Cluster, control: Control, wanted: Filter, dead_too: bool) -> Iterator[Found]:

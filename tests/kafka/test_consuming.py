@@ -9,6 +9,8 @@ from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, Producer, To
 from confluent_kafka.admin import NewPartitions
 
 from kafka_retry import KafkaRecord, NotScheduled
+from kafka_retry.core.filters import Filter
+from kafka_retry.operate import tasks
 from tests.support.http import Endpoint
 from tests.support.notes import whole_notes
 from tests.support.waiting import until
@@ -79,6 +81,21 @@ def test_a_blocked_key_can_be_seen_searched_cancelled_and_drained(live, orders, 
     assert orders.ran()[3:] == [item for item in range(1500) if item != cancelled]
     until(lambda: live.query("SELECT count(*) FROM kafka_retry_blocked_keys") == [(0,)])
     assert live.offsets(orders.topic, earliest=True) == {0: 0} and live.writes(orders.topic) == 1501
+
+
+def test_a_cancel_counts_the_records_that_a_quick_worker_removes(live, orders, monkeypatch):
+    live.given |= {"tiers": "1s,1h", "rule": "1h"}
+    orders.produce(0, 1, 2, 3, needs="mended")
+    orders.worker("--sink")
+    until(lambda: live.statuses() == {"waiting": 4})
+    order = tasks.order
+
+    def order_and_let_the_worker_obey(*arguments):
+        order(*arguments)
+        until(lambda: live.statuses().get("cancelled", 0) >= 3)
+
+    monkeypatch.setattr(tasks, "order", order_and_let_the_worker_obey)
+    assert sum(tasks.cancel(live.new_app().settings, Filter("apply", key="a"))) == 4
 
 
 def test_it_takes_over_from_a_plain_consumer_and_hands_back(live, orders):

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import pickle
 import sys
 import tempfile
 from pathlib import Path
@@ -37,7 +36,7 @@ faults = first + schedule(Random(options["seed"]), kinds, options.pop("faults") 
 if NEED_DISKS.intersection(faults) and os.geteuid():
     parser.error("only root can make disks to fill; name other faults with --only")
 seen = run(folder, faults, **options)
-(folder / "evidence.pickle").write_bytes(pickle.dumps(seen))
+seen.save(folder)
 report = judge(seen)
 print(json.dumps(figures(seen) | report, indent=2))
 print(f"Failed: {', '.join(failed)}" if (failed := failures(report)) else "Every promise was kept.")

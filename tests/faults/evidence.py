@@ -1,5 +1,6 @@
 """What was seen from outside a run, and what each fault may excuse."""
 
+import pickle
 from dataclasses import dataclass, field
 from zlib import crc32
 
@@ -70,6 +71,9 @@ class Evidence:
     memory: list = field(default_factory=list)  # of a worker in MiB; None if it could not be read
     hung_tasks: int = 0
     tier_writes: int = 0
+
+    def save(self, folder):
+        (folder / "evidence.pickle").write_bytes(pickle.dumps(self))
 
     def was_struck(self, pid, start, end):
         return any(start - 1 <= at <= end for at in self.strikes.get(pid, ()))

@@ -71,6 +71,7 @@ def run(
             told = f"{system.told_count():>9,} tasks"
             print(f"{time.strftime('%X')} {number:4} {fault.__name__:24} {told}", flush=True)
             system.inflict(fault, is_last=number == len(faults))
+            system.seen.save(folder)  # in case the run does not reach its end
             system.check_alive()
         while system.told_count() < tasks or system.seen.records < records:
             system.check_alive()

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 from contextlib import closing
 
 import pytest
@@ -96,6 +97,21 @@ def test_a_cancel_counts_the_records_that_a_quick_worker_removes(live, orders, m
 
     monkeypatch.setattr(tasks, "order", order_and_let_the_worker_obey)
     assert sum(tasks.cancel(live.new_app().settings, Filter("apply", key="a"))) == 4
+
+
+def test_a_worker_that_is_dropped_from_its_group_does_not_count_that_as_a_death(live, orders):
+    def members():
+        return live.admin.describe_consumer_groups([orders.group])[orders.group].result().members
+
+    worker = orders.worker(settings={"consumer__session_timeout_ms": 6000})
+    for item in range(3):
+        orders.produce(item)
+        until(lambda n=item: n in orders.ran())
+        if item < 2:
+            worker.send_signal(signal.SIGSTOP)
+            until(lambda: not members())
+            worker.send_signal(signal.SIGCONT)
+    assert "dropped this worker" in worker.log and "keep dying" not in worker.log
 
 
 def test_it_takes_over_from_a_plain_consumer_and_hands_back(live, orders):

@@ -209,6 +209,7 @@ class PoisonDetector:
             self._in_question = set(map(_id, left))
             if not left:
                 self._deaths.clear()
+                self._suspects.clear()  # or each later owner would watch every handler
                 self._convicted.clear()
                 self._named, self.awaiting, self._on_trial, self._survives_at = {}, [], None, 0.0
                 self._watch(set())

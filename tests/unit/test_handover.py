@@ -1,0 +1,28 @@
+"""What a worker believes about the clock, and about its predecessors."""
+
+import pytest
+
+from kafka_retry.core.offsets import Commit
+from kafka_retry.worker.engine.engine import Engine
+
+
+@pytest.fixture
+def engine(app):
+    return Engine(app.settings, {})
+
+
+@pytest.mark.parametrize("skews", [[-60], [60], [0], [60, -60], [-60, 0]])
+def test_a_time_of_the_brokers_is_never_taken_for_earlier_than_it_was(engine, skews):
+    for skew in skews:
+        for latency in 0.3, 0.02, 0.1:
+            engine.intake.saw_append(1000 + latency + skew, 1000, 1000 + 2 * latency)
+        assert 2000 <= engine.intake.latest_time_of(2000 + skew) < 2000.025
+
+
+def test_suspects_are_forgotten_with_the_deaths_that_made_them(app, engine):
+    commits = {(app.settings.topics.inbox, 0): Commit(5, "/3,7:1:0//")}
+    (partition,) = engine.metadata.assign(commits, 1000, False)
+    assert engine.poison.note(partition, leaving=True) == "3,7:1:0"
+    engine.revoke([partition])  # as in an outage
+    engine.recover(1100)
+    assert engine.poison.note(partition, leaving=True) == "0"

@@ -25,6 +25,7 @@ class Intake(Reading[Partition]):
         """`full` is kept up to date with the ids of the handlers that have no room."""
         super().__init__()
         self.skew = 0.0  # how far the broker's clock is ahead of ours
+        self._least_skew = inf  # that our writes allow, once there has been one
         self._topics = topics
         self.timers = Timers()
         self.passed_over = 0  # records, ever
@@ -156,6 +157,12 @@ class Intake(Reading[Partition]):
         """Learn the broker's clock: it stamped one of our writes between those two times."""
         earliest, latest = appended_at - acknowledged_at, appended_at + BROKER_TICK - sent_at
         self.skew = min(max(self.skew, earliest), latest)
+        has_changed = self._least_skew > latest
+        self._least_skew = earliest if has_changed else max(self._least_skew, earliest)
+
+    def latest_time_of(self, appended_at: float) -> float:
+        """By our clock. `skew` may be too high by a write's latency, and make a retry early."""
+        return appended_at + BROKER_TICK - min(self.skew, self._least_skew)
 
     def _pauses_at(
         self, partition: Partition, record: Record, headers: Headers, now: float

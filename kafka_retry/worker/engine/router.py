@@ -28,7 +28,6 @@ from kafka_retry.core.event import (
 from kafka_retry.core.holds import DEFERRED, OUR_FAULT, UNFIT
 from kafka_retry.core.leases import outcome_in
 from kafka_retry.core.rules import parse_rule
-from kafka_retry.core.tiers import BROKER_TICK
 from kafka_retry.handlers.handler import Handler
 from kafka_retry.observe.logs import Throttled
 from kafka_retry.settings import Settings
@@ -212,8 +211,7 @@ class Router:
             if result := self._leases.open(job, self._intake.skew):
                 self._follow_lease(result, result.event, now)
         elif lease := self._leases.close(job, now):
-            # The broker rounds its times down, which would make the retry early.
-            ended_at = min(job.appended_at + BROKER_TICK - self._intake.skew, now)
+            ended_at = min(self._intake.latest_time_of(job.appended_at), now)
             try:
                 self._end_lease(lease, event, ended_at, now)
             except ConfigError as error:  # its rule is from a later version
@@ -244,7 +242,7 @@ class Router:
 
     def _apply_rule(self, handler: Handler, job: Job, task: Event, now: float) -> None:
         """Schedule a failure from a producer that knows no rule, such as another language's."""
-        failed_at = task["due_at"] = min(task["created_at"] - self._intake.skew, now)
+        failed_at = task["due_at"] = min(self._intake.latest_time_of(task["created_at"]), now)
         event_id = derived_id(task["task_id"], task["generation"], task["attempt"], FAILED)
         outcome = outcome_in(
             task | {"due_at": 0.0}, task | {"started_at": inf}, event_id, failed_at

@@ -2,6 +2,7 @@
 
 import pytest
 
+from kafka_retry.core.bookmarks import handler_id
 from kafka_retry.core.offsets import Commit
 from kafka_retry.worker.engine.engine import Engine
 
@@ -22,7 +23,17 @@ def test_a_time_of_the_brokers_is_never_taken_for_earlier_than_it_was(engine, sk
 def test_suspects_are_forgotten_with_the_deaths_that_made_them(app, engine):
     commits = {(app.settings.topics.inbox, 0): Commit(5, "/3,7:1:0//")}
     (partition,) = engine.metadata.assign(commits, 1000, False)
-    assert engine.poison.note(partition, leaving=True) == "3,7:1:0"
+    assert engine.poison.note(partition, leaving=True).startswith("3,7:1:0")
     engine.revoke([partition])  # as in an outage
     engine.recover(1100)
     assert engine.poison.note(partition, leaving=True) == "0"
+
+
+def test_one_death_with_suspects_of_one_handler_slows_no_other(app):
+    for name in "hung", "healthy":
+        app.retry(name)(lambda: None)
+    first, second = (Engine(app.settings, app._runtime.handlers) for _ in range(2))
+    name, note = (app.settings.topics.inbox, 0), f"0,7:1:0;0,{handler_id(b'hung')}"
+    (partition,) = first.metadata.assign({name: Commit(5, f"/{note}//")}, 1000, False)
+    second.metadata.assign({name: first.metadata.commit(partition, False, 1000)}, 1001, False)
+    assert [q.handler.name for q in second.queues if second.poison.watches(q)] == ["hung"]

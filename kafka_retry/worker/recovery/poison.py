@@ -32,8 +32,8 @@ _NAMED_A_QUEUE = 16
 _ALONE = 1.0
 _MAX_NOTE = 680
 _MOST_IN_QUESTION = 10
-# Deaths in a row, and suspects. Then, if some of those deaths concern only some handlers: how many
-# concern all, and those handlers' ids.
+# Deaths in a row, and suspects. Then, if the suspects or some of those deaths concern only some
+# handlers: how many deaths concern all, and those handlers' ids.
 _NOTE = re.compile(
     r"([0-9]{1,9})((?:,[0-9]{1,19}:[0-9]{1,9}:[0-9]{1,9})*)(?:;([0-9]{1,9})((?:,[0-9]{1,10})*))?"
 )
@@ -114,8 +114,9 @@ class PoisonDetector:
         )
         note = f"{deaths}{entries}"
         note = note if len(note) <= _MAX_NOTE else note[:_MAX_NOTE].rpartition(",")[0]
-        if recent < deaths and len(self._in_question) <= _MOST_IN_QUESTION:
-            note += f";{recent}{''.join(f',{id}' for id in sorted(self._in_question))}"
+        ids = self._in_question.union(map(_id, self._watched if suspects else ()))
+        if (recent < deaths or suspects) and len(ids) <= _MOST_IN_QUESTION:
+            note += f";{recent}{''.join(f',{id}' for id in sorted(ids))}"
         return note
 
     def step(self, now: float) -> None:

@@ -29,12 +29,13 @@ class Opening:
         self._source, self.sure_for, self._turns = source, sure_for, source.turns
         self.survey = Survey({}, {}, [], None)
         self._review_at = 0.0
-        # Each partition's last note, which counts our death, and the same note without that.
-        self._notes: dict[Name, tuple[str, str]] = {}
         # It exists at zero, so that an alert sees the first.
         self._deleted = ERRORS.labels(source.settings.namespace, "records_deleted")
 
-    def new_partition(self, name: Name, commit: Commit | None, now: float) -> SourcePartition:
+    def new_partition(
+        self, name: Name, commit: Commit | None, own_note: str | None, now: float
+    ) -> SourcePartition:
+        """`own_note` is for one that has come straight back, whose commit may count our death."""
         partition = SourcePartition(self._source, name)
         partition.has_commit = partition.is_rewound = commit is not None
         if not commit:
@@ -44,9 +45,7 @@ class Opening:
         if (ours := _METADATA.fullmatch(commit.metadata)) and int(ours[3]) == commit.offset:
             partition.offsets, partition.is_rewound = Offsets.of(commit), False
             partition.doubt_below, partition.writes = float(ours[2] or inf), int(ours[4])
-            # A worker that the group has dropped, as in an outage, may be given its own note.
-            written, if_alive = self._notes.get(name, ("", ""))
-            self._turns.poison.inherit(partition, if_alive if ours[1] == written else ours[1], now)
+            self._turns.poison.inherit(partition, own_note or ours[1], now)
         else:
             partition.offsets.skip_to(commit.offset)
         return partition
@@ -59,7 +58,6 @@ class Opening:
     def _commit(self, partition: SourcePartition, leaving: bool) -> Commit:
         offsets = partition.offsets
         commit, note = offsets.commit(), self._turns.poison.note(partition, leaving)
-        self._notes[partition.name] = note, self._turns.poison.note(partition, leaving=True)
         if leaving and (commit.dropped or offsets.taken):
             partition.doubt_below = max(partition.doubt_below, offsets.end)
         doubt = f"{partition.doubt_below:.0f}" if leaving else ""

@@ -52,12 +52,14 @@ class Source(Reading[SourcePartition]):
         self.first_partitions: dict[str, int] = declared["first"]
         self.id = source_id(settings.namespace, self.group)
         self.queue = turns.queues.find(handler, "")
+        self._notes_of_lost: dict[Name, str] = {}  # the poison detector's, until an assignment
         self.opening = Opening(self, sure_for)
 
     def assign(self, commits: Mapping[Name, Commit | None], now: float) -> list[SourcePartition]:
         self.lose([p for p in self.partitions.values() if p.name in commits])
+        notes, self._notes_of_lost = self._notes_of_lost, {}
         for name, commit in commits.items():
-            self.partitions[name] = self.opening.new_partition(name, commit, now)
+            self.partitions[name] = self.opening.new_partition(name, commit, notes.get(name), now)
             self.pause(self.partitions[name], -inf)
         return [self.partitions[name] for name in commits]
 
@@ -79,6 +81,7 @@ class Source(Reading[SourcePartition]):
     def lose(self, partitions: list[SourcePartition]) -> None:
         self.give_up(partitions)
         for partition in partitions:
+            self._notes_of_lost[partition.name] = self.turns.poison.note(partition, leaving=True)
             partition.ownership = Ownership.GONE
             del self.partitions[partition.name]
 

@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import time
+from functools import partial
 from itertools import count
 
 import psutil
@@ -80,8 +81,7 @@ class System:
         partitions, began = self._watch_partitions(worker), time.time()
         self.workers.remove(worker)
         worker.stop()
-        until = began + _DRAIN + REVOKE_WAIT
-        self.seen.delays.append(Delay(self.fault_name, began, until, until, partitions))
+        self._may_pile_up(began, began + _DRAIN + REVOKE_WAIT, partitions)
 
     def replace_workers(self):
         for old in list(self.workers):
@@ -145,20 +145,12 @@ class System:
         time.sleep(max(self._calm_at - time.time(), 0) + calm)
 
     def may_delay(self, recovery, lingers=True, **scope):
-        """From the fault's start. Unless it `lingers`, retries made from now on have no excuse.
-
-        The backlog of one that does takes time to run, and more for tasks that are held meanwhile.
-        """
-        name, began, now = self.fault_name, self.fault_began, time.time()
-        until = now + recovery
-        if not lingers:
-            self.seen.delays.append(Delay(name, began, now, until, **scope))
-            return
-        caught_up, held_until = (until + share * (until - began) for share in (_CATCH_UP, _HOLD))
-        self.seen.delays.append(Delay(name, began, caught_up, caught_up, **scope))
-        scope["handlers"] = _HELD & scope.get("handlers", _HELD)
-        self.seen.delays.append(Delay(name, began, caught_up, held_until, **scope))
-        self._calm_at = max(self._calm_at, caught_up)
+        """From the fault's start. Unless it `lingers`, retries made from now on have no excuse."""
+        began, now = self.fault_began, time.time()
+        if lingers:
+            self._may_pile_up(began, now + recovery, **scope)
+        else:
+            self.seen.delays.append(Delay(self.fault_name, began, now, now + recovery, **scope))
 
     def may_repeat(self, most, partitions=None, lingers=0):
         ended = time.time() + lingers
@@ -232,6 +224,15 @@ class System:
         seen.recorded = dict(live.query(numbers))
         seen.tier_writes = sum(map(live.writes, (live.topics.inbox, *live.topics.tiers)))
         return seen
+
+    def _may_pile_up(self, began, until, partitions=None, handlers=None, of_callers=False):
+        """A backlog takes time to run. What is held meanwhile takes longer, in any partition,
+        since they all share the lanes."""
+        caught_up, held_until = (until + share * (until - began) for share in (_CATCH_UP, _HOLD))
+        delay = partial(Delay, self.fault_name, began, caught_up, of_callers=of_callers)
+        self.seen.delays.append(delay(caught_up, partitions, handlers))
+        self.seen.delays.append(delay(held_until, None, _HELD & (handlers or _HELD)))
+        self._calm_at = max(self._calm_at, caught_up)
 
     def _environment(self, clock_error=0):
         path = os.pathsep.join(map(str, filter(None, [self.release, ROOT])))

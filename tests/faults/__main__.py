@@ -17,7 +17,7 @@ parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--faults", type=int, default=100)
 parser.add_argument("--tasks", type=int, default=1_000_000, help="at least this many")
 parser.add_argument(
-    "--per-second", type=int, default=300, help="no more than the machine keeps up with"
+    "--per-second", type=int, default=180, help="at most a third of what the machine can run"
 )
 parser.add_argument("--records", type=int, default=0, help="of the ordered topic, at least")
 parser.add_argument("--records-per-second", type=int)

@@ -88,6 +88,10 @@ def cut_off_worker(system):
     kafka.link_is_up.set()
     system.may_repeat(_REPEATS, partitions)
     system.may_delay(0, partitions=partitions)
+    if time.time() > system.fault_began + _SESSION:
+        # A request to join that it has given up on arrives now, and the group waits for its sender.
+        system.fault_began = time.time()
+        system.may_delay(_SESSION)
     system.partitions_of(worker.pid)  # so it is at work again
     system.stop_worker(worker)
 

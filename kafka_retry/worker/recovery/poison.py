@@ -206,6 +206,8 @@ class PoisonDetector:
         if is_rebalancing and now < self._survives_at + _SURVIVAL:
             return  # their suspects are out of sight, and may come straight back
         if now >= self._survives_at and (left := self._left_from(self._survives_at)) is not None:
+            if not any(self._recent.values()):  # so a mere backlog brings nobody into question
+                left = {name for name in left if _id(name) in self._in_question}
             self._recent.clear()
             self._in_question = set(map(_id, left))
             if not left:
@@ -219,7 +221,8 @@ class PoisonDetector:
             ordered = {handler.name for handler in self._queues.handlers() if handler.is_ordered}
             unseen = ordered & self._watched if now < self._survives_at else set()
             left = self._left_from(self._clears_at)
-            self._watch(self._watched if left is None else left | unseen)
+            if left is not None:
+                self._watch(self._watched & (left | unseen))
 
     def _left_from(self, time: float) -> set[str] | None:
         """The handlers with a suspect, or a job that was queued by then. None while such a job is

@@ -44,6 +44,8 @@ _LAST_WRITES = 2.0  # after the drain, so that what has finished is not repeated
 _SPARE_AFTER, _SPARE_ONCE_AFTER = 15.0, 60.0
 _SWEEP_INTERVAL = 0.05
 _POLL_INTERVAL = 0.25  # even with no room, to stay in the group
+# After a stall, for the group to say whether another worker has run all that we had fetched.
+_NEWS_WAIT = 1.0
 
 
 class Worker:
@@ -69,7 +71,7 @@ class Worker:
         self._seat = seat
         self._has_new_topics = False
         self._stop_by = inf
-        self._sweep_at = self._polled_at = self._stirred_at = 0.0
+        self._sweep_at = self._polled_at = self._stirred_at = self._starts_at = 0.0
 
     def run(self) -> int:
         """Work until stopped, or with `once` until nothing is due. Returns the attempts made."""
@@ -189,8 +191,9 @@ class Worker:
     def _turn(self) -> None:
         engine, consumer = self._engine, self._consumer
         now, tick = time.time(), time.monotonic()
-        if tick - self._polled_at > STALL:
+        if self._polled_at and tick - self._polled_at > STALL:
             engine.doubt_all(now)
+            self._done.allowance, self._starts_at = 0, tick + _NEWS_WAIT
         if self._has_new_topics:
             self._has_new_topics = False
             consumer.look_for_topics()
@@ -236,7 +239,8 @@ class Worker:
         if self._key_table:
             self._key_table.check(engine.control)
             self._key_table.pump(now)
-        self._done.allowance = self._committer.allowance()
+        if time.monotonic() >= self._starts_at:
+            self._done.allowance = self._committer.allowance()
         for queue in engine.queues.active if self._done.allowance > 0 else ():
             if queue.can_start(now):
                 (self._coroutines if queue.handler.is_async else self._threads).wake(queue)

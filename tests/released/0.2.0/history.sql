@@ -25,13 +25,13 @@ CREATE TABLE "kafka_retry_attempt_rows" (
 	arguments_after TEXT, stack_id BIGINT, cause_1 TEXT, cause_2 TEXT, cause_3 TEXT, 
 	PRIMARY KEY (namespace, task_id, event_id)
 );
-INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f60f-e3ed-73f6-820c-6e02155ca0fc','01a2f60f-e402-762c-a564-506fd9bb0d2b',1,0,'failed','2027-01-08 16:09:26.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:6880','2027-01-08 16:09:26.000000',NULL,'caller',NULL,NULL,1806307221153343150,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f60f-e403-738c-8cae-2d6b153cd7b4','01a2f60f-e404-7723-99ac-bc9bd3059c2b',1,0,'failed','2027-01-08 16:09:26.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:6880','2027-01-08 16:09:26.000000',NULL,'caller',NULL,NULL,1806307221153343150,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f60f-e405-71e2-9e28-ed3fd8d2cb5e','01a2f60f-e405-71e2-9e28-ed406d6d3f2b',1,0,'failed','2027-01-08 16:09:26.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:6880','2027-01-08 16:09:26.000000',NULL,'caller',NULL,NULL,1806307221153343150,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f60f-e3ed-73f6-820c-6e02155ca0fc','01a2f60f-e40c-72e3-83c9-a089a416d592',2,0,'succeeded','2027-01-08 16:09:26.000000',0.0,0.0,NULL,NULL,NULL,'vm:6880',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f60f-e403-738c-8cae-2d6b153cd7b4','01a2f60f-e411-7479-87c7-79afb6596037',2,0,'failed','2027-01-08 16:09:26.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:6880','2027-01-08 17:09:26.000000',NULL,NULL,NULL,NULL,1806307221153343150,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f60f-e405-71e2-9e28-ed3fd8d2cb5e','01a2f60f-e416-7055-8047-6d7be60950b9',2,0,'failed','2027-01-08 16:09:26.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:6880','2027-01-08 17:09:26.000000',NULL,NULL,NULL,NULL,1806307221153343150,NULL,NULL,NULL);
-INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f60f-e406-75b5-acc1-578132cdf419','01a2f60f-e416-7055-8047-6d7c198e3560',1,0,'failed','2027-01-08 16:09:26.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:6880',NULL,'the rule has no more retries',NULL,NULL,NULL,1806307221153343150,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f62b-100b-72ae-ba68-8f07376a950d','01a2f62b-100e-701c-b1a1-485af9fca969',1,0,'failed','2027-01-08 16:39:07.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:13498','2027-01-08 16:39:07.000000',NULL,'caller',NULL,NULL,1806307221153343150,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f62b-100e-701c-b1a1-485b27e628ee','01a2f62b-100e-701c-b1a1-485cdcb857b7',1,0,'failed','2027-01-08 16:39:07.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:13498','2027-01-08 16:39:07.000000',NULL,'caller',NULL,NULL,1806307221153343150,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f62b-100f-73f4-abd2-8782881ae6d2','01a2f62b-100f-73f4-abd2-87838b81e299',1,0,'failed','2027-01-08 16:39:07.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:13498','2027-01-08 16:39:07.000000',NULL,'caller',NULL,NULL,1806307221153343150,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f62b-100b-72ae-ba68-8f07376a950d','01a2f62b-1011-72d7-8a78-045acb6654f2',2,0,'succeeded','2027-01-08 16:39:07.000000',0.0,0.0,NULL,NULL,NULL,'vm:13498',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f62b-100e-701c-b1a1-485b27e628ee','01a2f62b-1011-72d7-8a78-045b2763c9e0',2,0,'failed','2027-01-08 16:39:07.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:13498','2027-01-08 17:39:07.000000',NULL,NULL,NULL,NULL,1806307221153343150,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f62b-100f-73f4-abd2-8782881ae6d2','01a2f62b-1011-72d7-8a78-045c6debc15a',2,0,'failed','2027-01-08 16:39:07.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:13498','2027-01-08 17:39:07.000000',NULL,NULL,NULL,NULL,1806307221153343150,NULL,NULL,NULL);
+INSERT INTO "kafka_retry_attempt_rows" VALUES('released','01a2f62b-100f-73f4-abd2-8784384142c1','01a2f62b-1012-731f-9b99-bf28a23a5a19',1,0,'failed','2027-01-08 16:39:07.000000',0.0,0.0,'ConnectionError','**********',NULL,'vm:13498',NULL,'the rule has no more retries',NULL,NULL,NULL,1806307221153343150,NULL,NULL,NULL);
 CREATE TABLE kafka_retry_blinding (
 	namespace VARCHAR(100) NOT NULL, 
 	box BLOB NOT NULL, 
@@ -78,7 +78,7 @@ CREATE TABLE kafka_retry_identity (
 	id VARCHAR(36) NOT NULL, 
 	PRIMARY KEY (id)
 );
-INSERT INTO "kafka_retry_identity" VALUES('131c2217-7be5-4ed3-af8a-5726c14d4faf');
+INSERT INTO "kafka_retry_identity" VALUES('305edee1-7d64-4aaf-898f-bb0256188f83');
 CREATE TABLE kafka_retry_outbox (
 	id INTEGER NOT NULL, 
 	namespace VARCHAR(100) NOT NULL, 
@@ -135,10 +135,10 @@ CREATE TABLE kafka_retry_stats (
 	attempts BIGINT NOT NULL, 
 	PRIMARY KEY (namespace, span, start, handler, number, outcome, late)
 );
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1799424540,'charge',1,'failed',-1,6);
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1799424540,'charge',1,'failed',0,1);
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1799424540,'charge',2,'failed',0,2);
-INSERT INTO "kafka_retry_stats" VALUES('released',60,1799424540,'charge',2,'succeeded',0,1);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1799426340,'charge',1,'failed',-1,6);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1799426340,'charge',1,'failed',0,1);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1799426340,'charge',2,'failed',0,2);
+INSERT INTO "kafka_retry_stats" VALUES('released',60,1799426340,'charge',2,'succeeded',0,1);
 INSERT INTO "kafka_retry_stats" VALUES('released',3600,1799424000,'charge',1,'failed',-1,6);
 INSERT INTO "kafka_retry_stats" VALUES('released',3600,1799424000,'charge',1,'failed',0,1);
 INSERT INTO "kafka_retry_stats" VALUES('released',3600,1799424000,'charge',2,'failed',0,2);
@@ -162,17 +162,17 @@ CREATE TABLE kafka_retry_tasks (
 	version BIGINT NOT NULL, 
 	PRIMARY KEY (namespace, task_id)
 );
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f60f-e3ed-73f6-820c-6e02155ca0fc','charge','1',NULL,'{"order":1,"amount":"9.90","token":"**********"}','succeeded',2,0,NULL,'ConnectionError','**********',NULL,'2027-01-08 16:09:26.000000','2027-01-08 16:09:26.000000',4611686018427963557);
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f60f-e403-738c-8cae-2d6b153cd7b4','charge','2',NULL,'{"order":2,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-08 17:09:26.000000','ConnectionError','**********',NULL,'2027-01-08 16:09:26.000000','2027-01-08 16:09:26.000000',577210);
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f60f-e405-71e2-9e28-ed3fd8d2cb5e','charge','3',NULL,'{"order":3,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-08 17:09:26.000000','ConnectionError','**********',NULL,'2027-01-08 16:09:26.000000','2027-01-08 16:09:26.000000',562732);
-INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f60f-e406-75b5-acc1-578132cdf419','charge','4',NULL,'{"order":4,"amount":"1","token":"**********"}','dead',1,0,NULL,'ConnectionError','**********','the rule has no more retries','2027-01-08 16:09:26.000000','2027-01-08 16:09:26.000000',17592186428581);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f62b-100b-72ae-ba68-8f07376a950d','charge','1',NULL,'{"order":1,"amount":"9.90","token":"**********"}','succeeded',2,0,NULL,'ConnectionError','**********',NULL,'2027-01-08 16:39:07.000000','2027-01-08 16:39:07.000000',4611686018428039620);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f62b-100e-701c-b1a1-485b27e628ee','charge','2',NULL,'{"order":2,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-08 17:39:07.000000','ConnectionError','**********',NULL,'2027-01-08 16:39:07.000000','2027-01-08 16:39:07.000000',623846);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f62b-100f-73f4-abd2-8782881ae6d2','charge','3',NULL,'{"order":3,"amount":"9.90","token":"**********"}','waiting',2,0,'2027-01-08 17:39:07.000000','ConnectionError','**********',NULL,'2027-01-08 16:39:07.000000','2027-01-08 16:39:07.000000',575908);
+INSERT INTO "kafka_retry_tasks" VALUES('released','01a2f62b-100f-73f4-abd2-8784384142c1','charge','4',NULL,'{"order":4,"amount":"1","token":"**********"}','dead',1,0,NULL,'ConnectionError','**********','the rule has no more retries','2027-01-08 16:39:07.000000','2027-01-08 16:39:07.000000',17592186426253);
 CREATE TABLE kafka_retry_version (
 	version_num VARCHAR(32) NOT NULL, 
 	CONSTRAINT kafka_retry_version_pkc PRIMARY KEY (version_num)
 );
 INSERT INTO "kafka_retry_version" VALUES('3');
-CREATE INDEX kafka_retry_tasks_by_status ON kafka_retry_tasks (namespace, status, updated_at);
 CREATE INDEX kafka_retry_tasks_by_key ON kafka_retry_tasks (namespace, "key");
+CREATE INDEX kafka_retry_tasks_by_status ON kafka_retry_tasks (namespace, status, updated_at);
 CREATE VIEW kafka_retry_attempts AS
 SELECT namespace, task_id, event_id, number, generation, outcome, started_at, duration, lateness,
     error_type, error_message,

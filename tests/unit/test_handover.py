@@ -24,7 +24,7 @@ def test_a_time_of_the_brokers_is_never_taken_for_earlier_than_it_was(engine, sk
 def test_suspects_are_forgotten_with_the_deaths_that_made_them(app, engine):
     commits = {(app.settings.topics.inbox, 0): Commit(5, "/3,7:1:0//")}
     (partition,) = engine.metadata.assign(commits, 1000, False)
-    assert engine.poison.note(partition, leaving=True).startswith("3,7:1:0")
+    assert engine.poison.note(partition, leaving=True) == "3,7:1:0;3"
     engine.revoke([partition])  # as in an outage
     engine.recover(1100)
     assert engine.poison.note(partition, leaving=True) == "0"
